@@ -1,0 +1,134 @@
+# The graph, for each study in pipelines/. `dvc repro` runs it, and so does the flow in flows/retrain.py.
+vars:
+  - studies: ["cleft"]
+
+stages:
+  fingerprint:
+    desc: Hash speechgrade's code, so that an upgrade reruns the stages.
+    cmd: speechgrade stage fingerprint
+    always_changed: true
+    outs:
+      - outputs/code.json: {cache: false, persist: true}
+
+  scan:
+    foreach: ${studies}
+    do:
+      desc: Hash the manifest and its audio, which may lie outside the workspace.
+      cmd: speechgrade stage scan ${item}
+      always_changed: true
+      deps:
+        - outputs/code.json
+      outs:
+        - outputs/${item}/inventory.json: {cache: false, persist: true}
+        - outputs/${item}/encoder.json: {cache: false, persist: true}
+
+  validate:
+    foreach: ${studies}
+    do:
+      desc: Run the Great Expectations suites, and set incomplete visits aside.
+      cmd: speechgrade stage validate ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/inventory.json
+      params:
+        - pipelines/${item}.yaml: [synthetic, labels, tasks, cohort]
+      outs:
+        - outputs/${item}/recordings.parquet
+        - outputs/${item}/visits.json
+        - reports/${item}/data_docs
+
+  split:
+    foreach: ${studies}
+    do:
+      desc: Give new patients a side. It reads and extends data/STUDY/splits.json, and keeps data.dvc true.
+      cmd: speechgrade stage split ${item}
+      always_changed: true
+      deps:
+        - outputs/${item}/visits.json
+      params:
+        - pipelines/${item}.yaml: [split]
+      outs:
+        - outputs/${item}/development_patients.json
+        - outputs/${item}/held_out_patients.json
+
+  embed:
+    foreach: ${studies}
+    do:
+      desc: Encode new audio, and write a feature table for each layer.
+      cmd: speechgrade stage embed ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/encoder.json
+        - outputs/${item}/recordings.parquet
+      params:
+        - pipelines/${item}.yaml: [encoder]
+      outs:
+        - outputs/${item}/features
+
+  develop:
+    foreach: ${studies}
+    do:
+      desc: Nested cross-validation, and the final model, on the development patients.
+      cmd: speechgrade stage develop ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/development_patients.json
+        - outputs/${item}/recordings.parquet
+        - outputs/${item}/features
+      params:
+        - pipelines/${item}.yaml: [synthetic, labels, tasks, aggregation, grid, folds]
+      outs:
+        - outputs/${item}/development
+
+  lock:
+    foreach: ${studies}
+    do:
+      desc: Hash the model, its feature spec, its data and its settings.
+      cmd: speechgrade stage lock ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/development
+      outs:
+        - outputs/${item}/model
+
+  evaluate:
+    foreach: ${studies}
+    do:
+      desc: Enter the look in the ledger, then grade the held-out patients.
+      cmd: speechgrade stage evaluate ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/model
+        - outputs/${item}/held_out_patients.json
+        - outputs/${item}/recordings.parquet
+        - outputs/${item}/features
+      outs:
+        - outputs/${item}/evaluation.json
+
+  report:
+    foreach: ${studies}
+    do:
+      cmd: speechgrade stage report ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/visits.json
+        - outputs/${item}/development
+        - outputs/${item}/model
+        - outputs/${item}/evaluation.json
+      outs:
+        - reports/${item}/report.html
+        - reports/${item}/figures
+        - reports/${item}/predictions.csv
+        - reports/${item}/set_aside.csv
+      metrics:
+        - reports/${item}/metrics.json
+
+  register:
+    foreach: ${studies}
+    do:
+      desc: Make MLflow and Feast agree with the outputs and with the records in registry/.
+      cmd: speechgrade stage register ${item}
+      always_changed: true
+      deps:
+        - outputs/${item}/model
+        - reports/${item}/metrics.json

@@ -1,0 +1,26 @@
+"""A feature store and model registry for grading clinical speech."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from speechgrade.core.encoders.encoder import Encoder
+    from speechgrade.core.errors import DataError, SpeechgradeError
+    from speechgrade.core.search import nested_cv
+
+__version__ = "0.1.0"
+__all__ = ["DataError", "Encoder", "SpeechgradeError", "nested_cv"]
+
+# Resolved on first use, so that the command starts without loading torch.
+_HOMES = {
+    "DataError": "core.errors",
+    "Encoder": "core.encoders.encoder",
+    "SpeechgradeError": "core.errors",
+    "nested_cv": "core.search",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from speechgrade.entry.cli import main
+
+raise SystemExit(main())

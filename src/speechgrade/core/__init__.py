@@ -1,0 +1,1 @@
+"""Audio, manifests, encoders, models and statistics. Nothing here imports a platform tool."""

@@ -1,0 +1,130 @@
+"""Recordings as the encoders take them: mono, centred, at 16 kHz."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+import soxr
+from numpy.typing import NDArray
+
+from speechgrade.core.errors import AudioError
+
+Seconds = float
+Waveform = NDArray[np.float32]
+
+SAMPLE_RATE = 16_000
+# Two frames of an encoder. One frame has no standard deviation.
+MIN_SAMPLES = 720
+MAX_SECONDS: Seconds = 30 * 60
+# FFmpeg also reads playlists, which could make a "recording" open other files or URLs.
+CONTAINERS = "wav,w64,aiff,flac,ogg,mp3,aac,mov,matroska,caf,nistsphere"
+BLOCK_SAMPLES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The part of a file that is one recording. By default all of it, with its channels averaged."""
+
+    start: Seconds = 0.0
+    end: Seconds | None = None
+    channel: int | None = None
+
+
+WHOLE = Segment()
+
+
+def load(source: Path | bytes, segment: Segment = WHOLE) -> Waveform:
+    """Decode a file, or a file's bytes. An error's message reads on from the recording's name."""
+    try:
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            header = file.read(8)
+            if not header:
+                raise AudioError("is an empty file")
+            file.seek(0)
+            with av.open(file, mode="r", options={"format_whitelist": CONTAINERS}) as container:
+                waveform = _decode(container, segment, _declares_length(header))
+    except av.FFmpegError as error:
+        raise AudioError(f"cannot be decoded as audio ({error.strerror})") from None
+    except OSError as error:
+        raise AudioError(f"cannot be read ({error.strerror})") from None
+    check(waveform)
+    return waveform
+
+
+def check(waveform: Waveform) -> None:
+    """Refuse a 16 kHz waveform that cannot give a meaningful embedding."""
+    if waveform.ndim != 1:
+        raise AudioError(f"has shape {waveform.shape}, and must be mono, with one dimension")
+    if len(waveform) < MIN_SAMPLES:
+        raise AudioError(
+            f"is too short: {len(waveform)} samples at 16 kHz, and the least is {MIN_SAMPLES} "
+            f"({1000 * MIN_SAMPLES // SAMPLE_RATE} ms)"
+        )
+    _check_duration(len(waveform) / SAMPLE_RATE)
+    if not np.isfinite(waveform).all():
+        raise AudioError("holds samples that are not finite numbers")
+
+
+def is_silent(waveform: Waveform) -> bool:
+    """Digital silence: nothing reaches half a step of 16-bit audio."""
+    return bool(np.abs(waveform).max() < 2**-16)
+
+
+def _check_duration(duration: Seconds) -> None:
+    if duration > MAX_SECONDS:
+        raise AudioError(
+            f"is longer than the limit of {MAX_SECONDS / 60:g} minutes; select a part of it with `start` and `end`"
+        )
+
+
+def _declares_length(header: bytes) -> bool:
+    """A recorder that streams a WAV cannot know its length, and writes zero or the largest number instead."""
+    return header[:4] != b"RIFF" or 36 < int.from_bytes(header[4:], "little") < 0x7FFF0000
+
+
+def _decode(container: av.container.InputContainer, segment: Segment, declares_length: bool) -> Waveform:
+    if not container.streams.audio or not container.streams.audio[0].codec_context:
+        raise AudioError("holds no audio")
+    stream = container.streams.audio[0]
+    _check_duration((segment.end or (container.duration or 0) / av.time_base) - segment.start)
+    blocks: list[Waveform] = []
+    position = rate = 0
+    for frame in _frames(container, stream, declares_length):
+        rate, samples = frame.sample_rate, frame.to_ndarray().reshape(frame.samples, -1)
+        if segment.channel is not None:
+            if segment.channel >= samples.shape[1]:
+                raise AudioError(f"has no channel {segment.channel}: it has {samples.shape[1]}, counted from 0")
+            samples = samples[:, [segment.channel]]
+        stop = None if segment.end is None else round(segment.end * rate) - position
+        if len(kept := samples[max(round(segment.start * rate) - position, 0) : stop]):
+            blocks.append(kept.mean(axis=1, dtype=np.float32))
+        position += frame.samples
+        if stop is not None and stop <= frame.samples:
+            break
+        _check_duration(position / rate - segment.start)
+    if not position:
+        raise AudioError("holds no audio")
+    # Times in a spreadsheet are rounded, so an end may lie a little past the file's.
+    if not blocks or (segment.end or 0) > position / rate + 0.05:
+        raise AudioError(f"lasts {position / rate:.2f} s, so `start` and `end` (in seconds) do not lie within it")
+    waveform = np.concatenate(blocks)
+    blocks.clear()
+    with np.errstate(invalid="ignore"):
+        waveform -= np.float32(waveform.mean(dtype=np.float64))
+    return waveform if rate == SAMPLE_RATE else soxr.resample(waveform, rate, SAMPLE_RATE)
+
+
+def _frames(
+    container: av.container.InputContainer, stream: av.AudioStream, declares_length: bool
+) -> Iterator[av.AudioFrame]:
+    """The stream as blocks of interleaved float samples, at its own rate."""
+    converter = av.AudioResampler(format="flt", frame_size=BLOCK_SAMPLES)
+    for packet in container.demux(stream):
+        if packet.is_corrupt and declares_length:
+            raise AudioError("is cut short: it ends before the length that its header gives")
+        for frame in packet.decode():
+            yield from converter.resample(frame)
+    yield from converter.resample(None)

@@ -1,0 +1,106 @@
+"""What is already known about audio, by its content: file hashes, decoding results and embeddings.
+
+One SQLite file, so a write is atomic, a killed run keeps what it committed, and two writers take turns.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speechgrade.core.errors import IntegrityError, SpeechgradeError
+from speechgrade.core.files import FORMAT, file_digest, signature
+
+SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, signature TEXT, hash TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS probes (audio TEXT PRIMARY KEY, sound TEXT, samples INTEGER, silent INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS embeddings (
+    version TEXT, audio TEXT, checksum INTEGER, vector BLOB, UNIQUE (version, audio)
+);
+PRAGMA user_version = {FORMAT};
+"""
+
+
+class Probe(NamedTuple):
+    sound: str
+    """A hash of the decoded samples, which is the same for a WAV and its FLAC."""
+    samples: int
+    silent: bool
+
+
+class Cache:
+    """Use as a context manager. With no folder, nothing is kept."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.path = folder / "cache.sqlite" if folder else None
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+
+    def __enter__(self) -> Self:
+        try:
+            self.db = sqlite3.connect(self.path or ":memory:", timeout=600)
+            if (found := self.db.execute("PRAGMA user_version").fetchone()[0]) not in (0, FORMAT):
+                raise IntegrityError(f"{self.path} has format {found}. Upgrade speechgrade, or delete the file.")
+            if not found:
+                self.db.executescript(SCHEMA)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.db.close()
+        if isinstance(error, sqlite3.Error):
+            raise self._explain(error) from None
+
+    def file_hashes(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """The hash of each file that can be read. A file that has not changed is not read again."""
+        hashes, new = {}, []
+        for path in dict.fromkeys(paths):
+            if not (now := signature(path)) or not path.is_file():
+                continue
+            name = str(path.absolute())
+            if row := self._one("SELECT hash FROM files WHERE path = ? AND signature = ?", name, now):
+                hashes[path] = row[0]
+                continue
+            try:
+                hashes[path] = file_digest(path)
+            except OSError:
+                continue  # Decoding it fails too, and says why.
+            new.append((name, now, hashes[path]))
+        self._insert("files", new)
+        return hashes
+
+    def probe(self, audio: str) -> Probe | None:
+        row = self._one("SELECT sound, samples, silent FROM probes WHERE audio = ?", audio)
+        return Probe(row[0], row[1], bool(row[2])) if row else None
+
+    def add_probes(self, probes: dict[str, Probe]) -> None:
+        self._insert("probes", [(audio, *probe) for audio, probe in probes.items()])
+
+    def embedding(self, version: str, audio: str) -> NDArray[np.float32] | None:
+        """None if it was never stored, or if what is stored is damaged."""
+        row = self._one("SELECT checksum, vector FROM embeddings WHERE version = ? AND audio = ?", version, audio)
+        return np.frombuffer(row[1], "<f4") if row and zlib.crc32(row[1]) == row[0] else None
+
+    def add_embeddings(self, rows: Iterable[tuple[str, str, NDArray[np.float32]]]) -> None:
+        """Store (version, audio, vector) rows in one transaction."""
+        blobs = [(version, audio, vector.astype("<f4").tobytes()) for version, audio, vector in rows]
+        self._insert("embeddings", [(version, audio, zlib.crc32(blob), blob) for version, audio, blob in blobs])
+
+    def _one(self, query: str, *values: str) -> Any:
+        return self.db.execute(query, values).fetchone()
+
+    def _insert(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        if rows:
+            with self.db:
+                self.db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+    def _explain(self, error: sqlite3.Error) -> SpeechgradeError:
+        if isinstance(error, sqlite3.OperationalError):
+            return SpeechgradeError(f"{self.path} cannot be written: {error}. Finished work is kept; run again.")
+        return IntegrityError(f"{self.path} is damaged ({error}). It is only a cache: delete it and run again.")

@@ -1,0 +1,1 @@
+"""Frozen speech encoders: checkpoints, one shared forward pass, and pooling."""

@@ -1,0 +1,135 @@
+"""The public face of a frozen encoder."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from speechgrade.core import audio
+from speechgrade.core.audio import Seconds, Waveform
+from speechgrade.core.encoders import logmel, packed, pooling
+from speechgrade.core.encoders.checkpoint import LOG_MEL, find_checkpoint
+from speechgrade.core.encoders.geometry import Geometry
+from speechgrade.core.encoders.kernels import Hardware
+from speechgrade.core.encoders.pooling import Array
+from speechgrade.core.encoders.reference import ReferenceNetwork
+from speechgrade.core.encoders.runner import Network, Runner
+from speechgrade.core.encoders.spec import FeatureSpec, Precision
+from speechgrade.core.errors import AudioError, EncoderError, UsageError
+
+
+class Encoder:
+    """A frozen speech encoder. A recording's result never depends on what it is encoded with.
+
+    `name` is a model on the hub, a folder, or "log-mel". `layer` counts as transformers' `hidden_states` do: 0 is the
+    input of the first layer and -1 the last. Give several layers, and each result gains an axis for them.
+
+    >>> Encoder("log-mel").embed([np.sin(np.arange(16000.0)), np.sin(np.arange(8000.0))]).shape
+    (2, 160)
+    """
+
+    def __init__(
+        self,
+        name: str | Path,
+        layer: int | Sequence[int] = -1,
+        precision: Precision = "exact",
+        *,
+        revision: str = "main",
+        device: str | None = None,
+    ) -> None:
+        if precision not in get_args(Precision):
+            raise UsageError(f"Precision must be 'exact' or 'fast', not {precision!r}.")
+        self.name, self.precision = str(name), precision
+        self.checkpoint = None if name == LOG_MEL else find_checkpoint(self.name, revision)
+        if self.checkpoint:
+            config = self.checkpoint.config
+            self.hidden_size, self.depth = int(config["hidden_size"]), int(config["num_hidden_layers"])
+            self.geometry = Geometry.of_convolutions(config["conv_kernel"], config["conv_stride"])
+            self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        else:
+            self.hidden_size, self.depth, self.geometry = logmel.BANDS, 0, logmel.GEOMETRY
+            self.device = torch.device("cpu")
+        self.normalise = self.checkpoint.normalise if self.checkpoint else True
+        self._single = isinstance(layer, Integral)
+        self.layers = [self._resolve(int(number)) for number in np.atleast_1d(layer)]
+        if not self.layers:
+            raise UsageError("Give at least one layer.")
+
+    @property
+    def specs(self) -> list[FeatureSpec]:
+        """One for each layer."""
+        weights = self.checkpoint.fingerprint if self.checkpoint else logmel.FINGERPRINT
+        return [FeatureSpec(weights, self.normalise, layer, self.precision) for layer in self.layers]
+
+    @property
+    def frame_rate(self) -> float:
+        return audio.SAMPLE_RATE / self.geometry.hop
+
+    def embed(self, waveforms: Iterable[ArrayLike]) -> Array:
+        """16 kHz mono waveforms to (n, 2 x hidden): the mean and the standard deviation of their frames."""
+        rows = np.array(list(self.stream(waveforms)), np.float32).reshape(-1, len(self.layers), 2 * self.hidden_size)
+        return rows[:, 0] if self._single else rows
+
+    def stream(self, waveforms: Iterable[ArrayLike]) -> Iterator[Array]:
+        """Like `embed`, in bounded memory. Yields (layers, 2 x hidden) for each waveform, even for one layer."""
+        return self._run(waveforms, pooling.Statistics())
+
+    def frames(self, waveforms: Iterable[ArrayLike]) -> Iterator[Array]:
+        """Yields (frames, hidden) for each waveform."""
+        return (frames[0] if self._single else frames for frames in self._run(waveforms, pooling.Frames()))
+
+    def interval_means(
+        self, waveforms: Iterable[ArrayLike], intervals: Iterable[Sequence[tuple[Seconds, Seconds]]]
+    ) -> Iterator[Array]:
+        """Yields (intervals, hidden) for each waveform, given its list of (start, end)."""
+        for frames, spans in zip(self.frames(waveforms), intervals, strict=True):
+            yield pooling.interval_means(frames, spans, self.frame_rate)
+
+    def _resolve(self, layer: int) -> int:
+        if not -self.depth - 1 <= layer <= self.depth:
+            raise UsageError(f"Encoder {self.name} has layers 0 to {self.depth}, and no layer {layer}.")
+        return layer % (self.depth + 1)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        """Loads the weights, which a caller that finds everything in the cache never needs."""
+        network: Network
+        if not self.checkpoint:
+            network = logmel.LogMelNetwork()
+        elif packed.covers(self.checkpoint.config):
+            network = packed.PackedNetwork(self.checkpoint, self.layers, Hardware.choose(self.device, self.precision))
+        else:
+            network = ReferenceNetwork(self.checkpoint, self.layers, self.device)
+        return Runner(network, self.geometry, self.device)
+
+    def _run(self, waveforms: Iterable[ArrayLike], pool: pooling.Pooling[Any]) -> Iterator[Array]:
+        prepared = (self._prepare(index, waveform) for index, waveform in enumerate(waveforms))
+        for result in self._runner.run(prepared, pool):
+            if not np.isfinite(result).all():
+                advice = "Use precision 'exact'." if self.precision == "fast" else "Its weights may be damaged."
+                raise EncoderError(f"Encoder {self.name} gave numbers that are not finite. {advice}")
+            yield result
+
+    def _prepare(self, index: int, samples: ArrayLike) -> Waveform:
+        waveform: Waveform = np.asarray(samples)
+        try:
+            if waveform.ndim == 0:
+                raise AudioError("is not an array; give a list of waveforms, even for one")
+            if waveform.dtype.kind != "f":
+                raise AudioError(f"holds {waveform.dtype} samples; scale them to floating point, from -1 to 1")
+            waveform = waveform.astype(np.float32, copy=False)
+            audio.check(waveform)
+            if self.geometry.frames(len(waveform)) < 2:
+                raise AudioError(f"is too short: the least is {self.geometry.field + self.geometry.hop} samples")
+        except AudioError as error:
+            raise AudioError(f"Waveform {index} {error}.") from None
+        if not self.normalise:
+            return waveform
+        centred = waveform - np.float32(waveform.mean(dtype=np.float64))
+        centred /= np.sqrt(centred.var() + np.float32(1e-7))
+        return centred

@@ -1,0 +1,97 @@
+"""Matrix products with their weights laid out once. Activations are (frames, channels) throughout.
+
+On x86 these call oneDNN, which fuses the activation and, on AMD, is twice as fast as the BLAS behind `F.linear`.
+"""
+
+import platform
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from speechgrade.core.encoders.spec import Precision
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+    """Of the large products. Residuals, norms and the first and positional convolutions are always float32."""
+    onednn: bool
+    padded: bool
+    """Whether steps that see one recording at a time run as one masked batch, as a GPU needs, or in a loop."""
+
+    @classmethod
+    def choose(cls, device: torch.device, precision: Precision) -> "Hardware":
+        if device.type != "cpu":
+            reduced = precision == "fast" and device.type == "cuda"
+            return cls(device, torch.float16 if reduced else torch.float32, onednn=False, padded=True)
+        onednn = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+        # Without the instructions, bfloat16 is emulated and slower than float32.
+        reduced = precision == "fast" and onednn and torch.cpu._is_avx512_bf16_supported()
+        return cls(device, torch.bfloat16 if reduced else torch.float32, onednn, padded=False)
+
+
+def _activation(gelu: bool) -> tuple[str, list[float], str]:
+    return ("gelu", [], "none") if gelu else ("none", [], "")
+
+
+class Linear:
+    def __init__(self, weight: Tensor, bias: Tensor, hardware: Hardware, *, gelu: bool = False) -> None:
+        self.dtype, self.onednn, self.gelu = hardware.dtype, hardware.onednn, gelu
+        self.weight, self.bias = weight.to(hardware.device, self.dtype), bias.to(hardware.device, self.dtype)
+        if self.onednn:
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 256)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x.to(self.dtype)
+        if self.onednn:
+            y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *_activation(self.gelu))
+            return y
+        y = F.linear(x, self.weight, self.bias)
+        return F.gelu(y) if self.gelu else y
+
+
+class Conv:
+    """A convolution over time, of (batch, frames, channels)."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        hardware: Hardware,
+        *,
+        gelu: bool,
+        stride: int = 1,
+        padding: int = 0,
+        groups: int = 1,
+    ) -> None:
+        self.dtype, self.onednn, self.gelu = hardware.dtype, hardware.onednn, gelu
+        self.padding, self.stride, self.groups = [0, padding], [1, stride], groups
+        # As an image one pixel high: only 2-D convolutions keep channels last.
+        self.weight = weight[:, :, None].to(hardware.device, self.dtype, memory_format=torch.channels_last)
+        self.bias = None if bias is None else bias.to(hardware.device, self.dtype)
+        if self.onednn:
+            self.weight = torch.ops.mkldnn._reorder_convolution_weight(
+                self.weight, self.padding, self.stride, [1, 1], groups, [1, weight.shape[1] * groups, 1, 256]
+            )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        image = x.to(self.dtype)[:, None].permute(0, 3, 1, 2)
+        if self.onednn:
+            y: Tensor = torch.ops.mkldnn._convolution_pointwise(
+                image, self.weight, self.bias, self.padding, self.stride, [1, 1], self.groups, *_activation(self.gelu)
+            )
+        else:
+            y = F.conv2d(image, self.weight, self.bias, self.stride, self.padding, groups=self.groups)
+            y = F.gelu(y) if self.gelu else y
+        return y.permute(0, 2, 3, 1)[:, 0]
+
+
+class Norm:
+    def __init__(self, weight: Tensor, bias: Tensor, hardware: Hardware, eps: float = 1e-5) -> None:
+        self.weight, self.bias, self.eps = weight.to(hardware.device), bias.to(hardware.device), eps
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x.float(), self.weight.shape, self.weight, self.bias, self.eps)

@@ -1,0 +1,43 @@
+"""The frames of many recordings as the rows of one matrix, and the steps that must see them apart."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from speechgrade.core.encoders.kernels import Hardware
+
+# Takes (recordings, frames, channels), and which frames are real, or None if all are.
+Step = Callable[[Tensor, Tensor | None], Tensor]
+
+
+class Layout:
+    def __init__(self, lengths: Sequence[int], hardware: Hardware) -> None:
+        self.lengths, self.hardware = list(lengths), hardware
+        self.frames = sum(lengths)
+        # Few distinct shapes mean few kernels to build. The spare rows belong to no recording.
+        self.rows = -(-self.frames // 12) * 12
+
+    def fill(self, x: Tensor) -> Tensor:
+        return F.pad(x, (0, 0, 0, self.rows - len(x))) if len(x) < self.rows else x
+
+    def split(self, x: Tensor) -> list[Tensor]:
+        return list(x[..., : self.frames, :].split(self.lengths, dim=-2))
+
+    def apart(self, step: Step, x: Tensor) -> Tensor:
+        """Apply a step that mixes frames, so that no recording sees another."""
+        if self.hardware.padded:
+            gather, real, scatter = self._padding
+            return self.fill(step(x[gather], real).flatten(0, 1)[scatter])
+        parts = [step(part[None], None)[0] for part in self.split(x)]
+        return torch.cat([*parts, parts[0].new_zeros(self.rows - self.frames, parts[0].shape[1])])
+
+    @cached_property
+    def _padding(self) -> tuple[Tensor, Tensor, Tensor]:
+        lengths, steps = torch.tensor(self.lengths)[:, None], torch.arange(max(self.lengths))
+        real = steps < lengths
+        gather = lengths.cumsum(0) - lengths + steps * real
+        device = self.hardware.device
+        return gather.to(device), real.to(device), real.flatten().nonzero()[:, 0].to(device)

@@ -1,0 +1,49 @@
+"""Brings the cache up to date for a set of recordings."""
+
+import time
+from collections.abc import Iterable
+
+from speechgrade.core.audio import Waveform
+from speechgrade.core.cache import Cache
+from speechgrade.core.encoders.encoder import Encoder
+from speechgrade.core.encoders.pooling import Array
+from speechgrade.core.errors import AudioError
+from speechgrade.core.parallel import threaded_map
+from speechgrade.core.progress import progress
+from speechgrade.core.recordings import Recording
+
+# The most work that a kill or a full disk can lose, and the most rows held in memory.
+COMMIT_SECONDS = 5
+COMMIT_ROWS = 4096
+
+
+def extract(encoder: Encoder, recordings: Iterable[Recording], cache: Cache) -> int:
+    """Encode the audio that the cache lacks, every layer in one pass. Returns how many recordings that was."""
+    versions = [spec.version for spec in encoder.specs]
+    distinct = {recording.audio: recording for recording in recordings}
+    new = [key for key in distinct if any(cache.embedding(version, key) is None for version in versions)]
+    if not new:
+        return 0
+
+    def length(key: str) -> int:
+        return probe.samples if (probe := cache.probe(key)) else 0
+
+    # Recordings of like length share a pack, which spares a GPU most of its padding.
+    new.sort(key=length, reverse=True)
+    embeddings = encoder.stream(threaded_map(_load, map(distinct.__getitem__, new)))
+    rows: list[tuple[str, str, Array]] = []
+    committed = time.monotonic()
+    for key, layers in zip(new, progress(embeddings, "Embedding", len(new), "recordings"), strict=True):
+        rows += [(version, key, vector) for version, vector in zip(versions, layers, strict=True)]
+        if len(rows) >= COMMIT_ROWS or time.monotonic() - committed > COMMIT_SECONDS:
+            cache.add_embeddings(rows)
+            rows, committed = [], time.monotonic()
+    cache.add_embeddings(rows)
+    return len(new)
+
+
+def _load(recording: Recording) -> Waveform:
+    try:
+        return recording.load()
+    except AudioError as error:
+        raise AudioError(f"{recording.file} {error}.") from None

@@ -1,0 +1,47 @@
+"""Every look at held-out patients. Standard library only.
+
+A look is a file in `registry/`, for git. It is also mirrored outside git, so that checking out an older commit takes
+no look back. Patients appear under keyed hashes, and the key stays in `data/`.
+"""
+
+import hmac
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from speechgrade.core.files import Record, digest, read_record, read_records, short, write_record
+
+
+def describe_look(study: str, lock: str, data_version: str, patients: Iterable[str], key: bytes) -> Record:
+    """The same locked model on the same held-out data is the same look, however often it is computed."""
+    marks = sorted(hmac.new(key, patient.encode(), "sha256").hexdigest()[:16] for patient in patients)
+    look = short(digest([lock, data_version]))
+    return {"look": look, "study": study, "lock": lock, "data_version": data_version, "patients": marks}
+
+
+@dataclass(frozen=True)
+class Ledger:
+    folder: Path
+    mirror: Path
+
+    def enter(self, look: Record) -> None:
+        self.restore()
+        if not (path := self.mirror / f"{look['look']}.json").exists():
+            write_record(path, {**look, "time": datetime.now(UTC).isoformat(timespec="seconds")})
+            self.restore()
+
+    def restore(self) -> None:
+        """Give each of the two folders the looks that only the other has."""
+        for source, target in ((self.folder, self.mirror), (self.mirror, self.folder)):
+            for path in source.glob("*.json"):
+                if not (target / path.name).exists():
+                    write_record(target / path.name, read_record(path))
+
+    def most_looks(self, look: Record) -> int:
+        """The largest number of different models, of any study, that one of this look's patients was used to score."""
+        self.restore()
+        pairs = {(mark, entry["lock"]) for entry in read_records(self.folder) for mark in entry["patients"]}
+        models = Counter(mark for mark, _ in pairs)
+        return max(models[mark] for mark in look["patients"])

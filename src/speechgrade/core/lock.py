@@ -1,0 +1,35 @@
+"""A model's lock: one hash of its weights, feature spec, data version and settings. Standard library only."""
+
+from pathlib import Path
+
+from speechgrade.core.errors import IntegrityError
+from speechgrade.core.files import Record, digest, file_digest, read_record
+
+DESCRIPTION, WEIGHTS, LOCK = "model.json", "weights.safetensors", "lock.json"
+ENCODER_FOLDER = "encoder"
+
+
+def compute_lock(folder: Path) -> Record:
+    """The lock record of a saved model. It names no patient, so it can be kept in git.
+
+    Code versions are left out, so that an upgrade spends no look at the held-out patients. So is where the encoder is
+    found: the feature spec holds a hash of its weights.
+    """
+    description = read_record(folder / DESCRIPTION)
+    del description["encoder"]
+    parts = {
+        "model": digest([file_digest(folder / WEIGHTS), description]),
+        **{key: description[key] for key in ("study", "feature_spec", "data_version", "settings")},
+    }
+    return {"lock": digest(parts), **parts}
+
+
+def verify_lock(folder: Path) -> Record:
+    try:
+        record = read_record(folder / LOCK)
+        intact = record == compute_lock(folder)
+    except (OSError, KeyError):
+        intact = False
+    if not intact:
+        raise IntegrityError(f"The model in {folder} is not the one that was locked: a file is changed or missing.")
+    return record

@@ -1,0 +1,148 @@
+"""From a manifest's rows to recordings that are known to decode."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from speechgrade.core import audio
+from speechgrade.core.audio import WHOLE, Segment, Waveform
+from speechgrade.core.cache import Cache, Probe
+from speechgrade.core.errors import AudioError, DataError, Fault, ManifestError
+from speechgrade.core.files import digest, file_digest, signature
+from speechgrade.core.manifest import REQUIRED, Manifest
+from speechgrade.core.parallel import threaded_map
+from speechgrade.core.progress import progress
+
+NO_ROWS = Fault((), "rows", "there are no rows below the header.")
+SILENT = "is silent"
+
+
+@dataclass(frozen=True)
+class Recording:
+    file: Path
+    file_hash: str
+    segment: Segment = WHOLE
+
+    @property
+    def audio(self) -> str:
+        """Names the content, whatever the file is called."""
+        return self.file_hash if self.segment == WHOLE else digest([self.file_hash, astuple(self.segment)])
+
+    def load(self) -> Waveform:
+        waveform = audio.load(self.file, self.segment)
+        # Otherwise the new sound would be stored under the old content's name.
+        if _hash_now(self.file, signature(self.file)) != self.file_hash:
+            raise AudioError("changed while it was being read; run again")
+        return waveform
+
+
+@lru_cache(maxsize=64)
+def _hash_now(file: Path, _signature: str) -> str:
+    """Remembered, so that a long file with many segments is hashed once."""
+    return file_digest(file)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """By row number: the recordings that decode, what decoding found, and why the others cannot be used."""
+
+    recordings: dict[int, Recording]
+    probes: dict[int, Probe]
+    problems: dict[int, str]
+
+
+def audio_cells(manifest: Manifest) -> dict[int, tuple[str, str, str, str]]:
+    """Path, start, end and channel, of each row that has a path."""
+    table = manifest.table.reindex(columns=["path", "start", "end", "channel"], fill_value="")
+    return {row: (path, start, end, channel) for row, path, start, end, channel in table.itertuples() if path}
+
+
+def inspect(manifest: Manifest, cache: Cache) -> Inspection:
+    cells = audio_cells(manifest)
+    files = {row: manifest.file(path) for row, (path, *_) in cells.items()}
+    hashes = cache.file_hashes(files.values())
+    recordings, problems = {}, {}
+    for row, (path, start, end, channel) in cells.items():
+        file = files[row]
+        try:
+            segment = parse_segment(start, end, channel, manifest.decimal)
+        except DataError as error:
+            problems[row] = str(error)
+            continue
+        if file in hashes:
+            recordings[row] = Recording(file, hashes[file], segment)
+        elif signature(file):
+            problems[row] = f"{path} is not a file that can be read."
+        else:
+            problems[row] = f"{path} does not exist. Paths are relative to the manifest's folder."
+
+    distinct = {recording.audio: recording for recording in recordings.values()}
+    results: dict[str, Probe | AudioError | None] = {key: cache.probe(key) for key in distinct}
+    new = [key for key, probe in results.items() if probe is None]
+    probed = progress(threaded_map(_probe, map(distinct.__getitem__, new)), "Checking audio", len(new), "recordings")
+    results.update(zip(new, probed, strict=True))
+    cache.add_probes({key: probe for key in new if isinstance(probe := results[key], Probe)})
+
+    probes = {}
+    for row, recording in recordings.items():
+        if isinstance(result := results[recording.audio], Probe):
+            probes[row] = result
+        else:
+            problems[row] = f"{cells[row][0]} {result}."
+    return Inspection({row: recordings[row] for row in probes}, probes, problems)
+
+
+def usable_recordings(manifest: Manifest, cache: Cache) -> list[Recording]:
+    """Every row's recording, or an error with every row that has none. Labels and leaks are not looked at."""
+    found = inspect(manifest, cache)
+    if faults := blank_faults(manifest) + [Fault((row,), "audio", text) for row, text in found.problems.items()]:
+        raise ManifestError(manifest.source, faults)
+    return list(found.recordings.values())
+
+
+def blank_faults(manifest: Manifest, columns: Sequence[str] = REQUIRED) -> list[Fault]:
+    table = manifest.table
+    if table.empty:
+        return [NO_ROWS]
+    return [blank_fault(row, name) for name in columns for row in table.index[table[name] == ""]]
+
+
+def blank_fault(row: int, column: str) -> Fault:
+    return Fault((row,), "empty", f"{column} is empty.")
+
+
+def parse_segment(start: str, end: str, channel: str, decimal: str = ".") -> Segment:
+    """
+    >>> parse_segment("0,5", "", "1", decimal=",")
+    Segment(start=0.5, end=None, channel=1)
+    """
+
+    def number(name: str, text: str, meaning: str) -> float:
+        try:
+            value = float(text.replace(decimal, "."))
+        except ValueError:
+            value = math.nan
+        if not 0 <= value < math.inf or (name == "channel" and not value.is_integer()):
+            raise DataError(f"{name} is '{text}', and must be {meaning}.")
+        return value
+
+    seconds = f"a number of seconds, such as 1{decimal}5"
+    segment = Segment(
+        number("start", start, seconds) if start else 0.0,
+        number("end", end, seconds) if end else None,
+        int(number("channel", channel, "a channel's number, counted from 0")) if channel else None,
+    )
+    if segment.end is not None and segment.end <= segment.start:
+        raise DataError(f"end ({end}) must be after start ({start or 0}).")
+    return segment
+
+
+def _probe(recording: Recording) -> Probe | AudioError:
+    try:
+        waveform = recording.load()
+    except AudioError as error:
+        return error
+    return Probe(hashlib.sha256(waveform.data).hexdigest(), len(waveform), audio.is_silent(waveform))

@@ -1,0 +1,37 @@
+"""Which side each patient is on. Standard library only."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from speechgrade.core.errors import DataError
+from speechgrade.core.files import digest
+
+DEVELOPMENT, HELD_OUT = "development", "held_out"
+# Nested cross-validation makes its own validation folds, so a corpus's validation set is development data.
+SIDES = {
+    "development": DEVELOPMENT,
+    "train": DEVELOPMENT,
+    "validation": DEVELOPMENT,
+    "held_out": HELD_OUT,
+    "test": HELD_OUT,
+}
+
+
+def assign_sides(labels: Mapping[str, str], known: Mapping[str, str], held_out: float, seed: int) -> dict[str, str]:
+    """Keep the known sides, and place new patients so that each label's held-out share comes closest to `held_out`."""
+    sides = {patient: known[patient] for patient in labels if patient in known}
+    for label, total in Counter(labels.values()).items():
+        patients = [patient for patient in labels if labels[patient] == label]
+        places = int(held_out * total + 0.5) - sum(sides.get(patient) == HELD_OUT for patient in patients)
+        new = sorted((patient for patient in patients if patient not in sides), key=lambda name: digest([seed, name]))
+        sides.update({patient: HELD_OUT if rank < places else DEVELOPMENT for rank, patient in enumerate(new)})
+    return sides
+
+
+def require_enough(development_labels: Sequence[str], labels: Sequence[str], folds: int) -> None:
+    counts = Counter(development_labels)
+    if few := [f"{label} has {counts[label]}" for label in labels if counts[label] < folds]:
+        raise DataError(
+            f"{folds} folds need at least {folds} development patients of each label, but {' and '.join(few)}.\n"
+            "Add patients, merge labels, hold out fewer (`split.held_out`), or lower `folds.count` (3 at least)."
+        )

@@ -1,0 +1,1 @@
+"""A synthetic cohort for the demo. No patient is in it."""

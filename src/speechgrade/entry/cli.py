@@ -1,0 +1,92 @@
+"""The `speechgrade` command's arguments and exit status. Nothing heavy is imported until a command runs."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from speechgrade import __version__
+from speechgrade.core.errors import SpeechgradeError
+
+STAGES = ("fingerprint", "scan", "validate", "split", "embed", "develop", "lock", "evaluate", "report", "register")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="speechgrade",
+        description="From recordings of clinical speech to a validated, locked model that grades a patient.",
+        epilog="Exit status: 0 done, 1 the data or a gate said no, 2 wrong usage.",
+    )
+    top.add_argument("--version", action="version", version=f"speechgrade {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    manifest = "a .csv, .tsv, .xlsx or .parquet file with a row a recording"
+    encoder = "a model on the hub, a folder, or log-mel"
+    labels = "in order of severity, such as normal,reduced,poor"
+
+    demo = command("demo", "run the whole pipeline on a synthetic cohort")
+    demo.add_argument("--dir", type=Path, help="by default the checkout that you are in, or else ./speechgrade-demo")
+
+    init = command("init", "make a workspace for a manifest, or add a study to one")
+    init.add_argument("dir", type=Path, metavar="DIR")
+    init.add_argument("--manifest", type=Path, required=True, metavar="FILE", help=manifest)
+    init.add_argument("--labels", type=_names, required=True, metavar="A,B,C", help=labels)
+    init.add_argument("--encoder", metavar="NAME", help=f"{encoder} (default: facebook/hubert-base-ls960)")
+    init.add_argument("--study", default="study", metavar="NAME", help="default: study")
+    init.add_argument("--held-out", type=float, metavar="SHARE", help="without a split column (default: 0.2)")
+
+    run = command("run", "validate, embed, train, lock, evaluate, register and promote")
+    run.add_argument("study", nargs="?", metavar="STUDY", help="by default every study of the workspace")
+
+    validate = command("validate", "check a manifest and its audio")
+    validate.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
+    validate.add_argument("--labels", type=_names, default=[], metavar="A,B,C", help="the labels that are allowed")
+    validate.add_argument("--docs", type=Path, metavar="DIR", help="write Data Docs to this new folder")
+    validate.add_argument("--json", action="store_true")
+
+    embed = command("embed", "write a Parquet table with an embedding for each row of a manifest")
+    embed.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
+    embed.add_argument("--encoder", required=True, metavar="NAME", help=encoder)
+    embed.add_argument("--out", type=Path, required=True, metavar="FILE.parquet")
+    embed.add_argument("--layer", type=int, default=-1, metavar="N", help="default: the last")
+    embed.add_argument("--precision", choices=("exact", "fast"), default="exact")
+    embed.add_argument("--cache", type=Path, metavar="DIR", help="by default the workspace's, or else beside the table")
+
+    predict = command("predict", "grade each visit in a manifest with a registered model")
+    predict.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
+    predict.add_argument("--model", required=True, metavar="URI", help="such as models:/study@champion")
+    predict.add_argument("--json", action="store_true")
+
+    ui = command("ui", "serve the MLflow UI for this workspace, on this machine alone")
+    ui.add_argument("--port", type=int, default=5000)
+
+    stage = command("stage", "run one stage; dvc.yaml calls this")
+    stage.add_argument("stage", choices=STAGES)
+    stage.add_argument("study", nargs="?", default="", metavar="STUDY")
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(parser().parse_args(argv))
+    command = getattr(import_module("speechgrade.entry.commands"), arguments.pop("command"))
+    as_json = arguments.pop("json", None)
+    try:
+        return int(command(**arguments, **({} if as_json is None else {"as_json": as_json})) or 0)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished work is kept.", file=sys.stderr)
+        return 130
+    except (SpeechgradeError, OSError) as error:
+        print(error, file=sys.stderr)
+        if as_json:
+            faults = [fault.as_json() for fault in getattr(error, "faults", [])]
+            print(json.dumps({"valid": False, "error": str(error), "faults": faults}, indent=1))
+        return getattr(error, "exit_status", 1)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]

@@ -1,0 +1,142 @@
+"""What each command does. Each imports what it needs, when it needs it."""
+
+import json
+import os
+import sys
+from contextlib import chdir
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from speechgrade.core.errors import ManifestError, UsageError, count
+from speechgrade.core.progress import say
+from speechgrade.core.workspace import Workspace
+from speechgrade.entry import terminal
+
+if TYPE_CHECKING:
+    from speechgrade.core.encoders.spec import Precision
+
+
+def demo(dir: Path | None) -> None:
+    from speechgrade.entry.demo import STUDY, prepare
+
+    _run(prepare(dir), STUDY)
+
+
+def init(dir: Path, manifest: Path, labels: list[str], encoder: str | None, study: str, held_out: float | None) -> None:
+    from speechgrade.entry.scaffold import add_study
+
+    add_study(dir, study, _existing(manifest), labels, encoder, held_out)
+    print(f"Study '{study}' is set up. Its settings are in {dir / 'pipelines' / study}.yaml. Next:")
+    print(f"  {terminal.change_to(dir)}speechgrade run")
+
+
+def run(study: str | None) -> None:
+    workspace = Workspace.current()
+    for name in [study] if study else workspace.studies():
+        _run(workspace, name)
+
+
+def _run(workspace: Workspace, name: str) -> None:
+    from speechgrade.entry.prefect_host import run_flow
+
+    study = workspace.study(name)
+    decision = run_flow(study)
+    print(terminal.results(study, decision))
+
+
+def validate(manifest: Path, labels: list[str], docs: Path | None, as_json: bool) -> None:
+    from speechgrade.core.cache import Cache
+    from speechgrade.stages.validate import check
+
+    if docs and docs.exists() and not (docs / "expectations").is_dir():
+        raise UsageError(f"{docs} exists, and does not hold Data Docs. Name a new folder.")
+    with Cache() as cache:
+        found = check(_existing(manifest), cache, labels, docs=docs)
+    if found.faults:
+        raise ManifestError(manifest, found.faults)
+    recordings, speakers = len(found.table), len({visit.patient for visit in found.visits})
+    if as_json:
+        set_aside = [{"speaker": v.patient, "visit": v.name or None, "missing": v.missing} for v in found.set_aside]
+        summary = {"recordings": recordings, "speakers": speakers, "tasks": found.tasks, "set_aside": set_aside}
+        print(json.dumps({"valid": True, "faults": [], **summary, "notes": found.notes()}, indent=1))
+    else:
+        totals = f"{count(recordings, 'recording')}, {count(speakers, 'speaker')}, {count(len(found.tasks), 'task')}"
+        print(*found.notes(), f"{manifest} is valid: {totals}.", sep="\n")
+
+
+def embed(manifest: Path, encoder: str, out: Path, layer: int, precision: "Precision", cache: Path | None) -> None:
+    if out.suffix != ".parquet" or out.is_dir() or out.resolve() == manifest.resolve():
+        raise UsageError("--out must name a .parquet file, other than the manifest.")
+    from speechgrade.core.cache import Cache
+    from speechgrade.core.encoders.encoder import Encoder
+    from speechgrade.core.manifest import read_manifest
+    from speechgrade.stages.embed import embed_manifest
+
+    rows, model = read_manifest(_existing(manifest)), Encoder(encoder, layer, precision)
+    workspace = Workspace.around(out.parent) or Workspace(out.parent)
+    with Cache(cache or workspace.cache) as opened:
+        embed_manifest(rows, model, out, opened)
+    print(f"Wrote {out}: {count(len(rows.table), 'row')}, feature version {model.specs[0].version}.")
+
+
+def predict(manifest: Path, model: str, as_json: bool) -> None:
+    from speechgrade.core.grading import Grader
+    from speechgrade.core.manifest import read_manifest
+    from speechgrade.platform.mlflow import connect
+
+    rows = read_manifest(_existing(manifest))
+    with connect(Workspace.around(Path.cwd())) as registry, registry.fetch(model) as (folder, version):
+        grader = Grader(folder)
+        grades, notes = grader.grade(rows, rows.file)
+    if seen := sum(grader.model.saw(grade.visit.patient) for grade in grades):
+        notes.append(f"{seen} of these visits are of patients that the model was trained on: they are no test of it.")
+    if grader.model.synthetic:
+        notes.append("This model was trained on SYNTHETIC speech. Its grades mean nothing for a real patient.")
+    say("\n".join([f"Graded by version {version} of model '{grader.model.study}'.", *notes]))
+    if as_json:
+        records = [
+            {
+                "speaker": g.visit.patient,
+                "visit": g.visit.name or None,
+                "label": g.label,
+                "probabilities": g.probabilities,
+            }
+            for g in grades
+        ]
+        print(json.dumps(records, indent=1))
+    else:
+        body = [
+            [g.visit.patient, g.visit.name or "-", g.label, *(f"{p:.3f}" for p in g.probabilities.values())]
+            for g in grades
+        ]
+        print(terminal.table([["speaker", "visit", "grade", *(f"p({label})" for label in grader.model.labels)], *body]))
+
+
+def ui(port: int) -> None:
+    from speechgrade.platform.mlflow_store import artifact_root, shared_uri, tracking_uri
+
+    if uri := shared_uri():
+        raise UsageError(f"MLFLOW_TRACKING_URI is set, so the runs are at {uri}.")
+    workspace = Workspace.current()
+    print(f"MLflow: http://127.0.0.1:{port}  (Ctrl-C stops it)", flush=True)
+    options = ["--backend-store-uri", tracking_uri(workspace), "--default-artifact-root", artifact_root(workspace)]
+    options += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])
+
+
+def stage(stage: str, study: str) -> None:
+    from speechgrade.core.locking import stage_lock
+
+    workspace = Workspace.current()
+    target = workspace if stage == "fingerprint" else workspace.study(study)
+    # An encoder's folder may be given relative to the workspace.
+    with stage_lock(workspace, f"stage {stage}"), chdir(workspace.root):
+        import_module(f"speechgrade.stages.{stage}").run(target)
+
+
+def _existing(manifest: Path) -> Path:
+    if not manifest.is_file():
+        raise UsageError(f"There is no file {manifest}.")
+    return manifest

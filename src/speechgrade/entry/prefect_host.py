@@ -1,0 +1,34 @@
+"""Runs a workspace's flow, on the user's Prefect server or else on a temporary one."""
+
+import os
+import runpy
+
+from speechgrade.core.files import Record
+from speechgrade.core.locking import run_lock
+from speechgrade.core.policy import Policy
+from speechgrade.core.privacy import switch_off_usage_reporting
+from speechgrade.core.progress import say
+from speechgrade.core.study import Study
+from speechgrade.core.workspace import StudyPaths
+
+
+def run_flow(study: StudyPaths) -> Record:
+    workspace = study.workspace
+    # A mistake in these should not cost the start of a server, let alone a whole run.
+    Study.read(study.settings)
+    Policy.read(workspace.policy)
+    study.manifest()
+    # Prefect reads its settings once, as it is imported.
+    switch_off_usage_reporting()
+    os.environ["PREFECT_HOME"] = str(workspace.local / "prefect")
+    os.environ["PREFECT_SERVER_EPHEMERAL_ENABLED"] = "true"
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
+    # Prefect's log, with its tracebacks, goes to its server. The terminal gets each error once, from the command.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
+    with run_lock(workspace, f"speechgrade run {study.name}"):
+        (workspace.local / "prefect").mkdir(exist_ok=True)
+        say(f"Starting the flow for study {study.name}.")
+        flow = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"]
+        decision: Record = flow(study.name)
+    return decision

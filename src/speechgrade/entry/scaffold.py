@@ -1,0 +1,145 @@
+"""Writes a workspace, from the same files as the checkout's own."""
+
+import io
+import json
+import re
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+import speechgrade
+from speechgrade.core.cache import Cache
+from speechgrade.core.encoders.checkpoint import LOG_MEL
+from speechgrade.core.errors import DataError, ManifestError, UsageError
+from speechgrade.core.files import atomic, write_record, write_text
+from speechgrade.core.progress import say
+from speechgrade.core.study import DEFAULT_ENCODER, Study, label_problem
+from speechgrade.core.workspace import StudyPaths, Workspace, is_workspace
+from speechgrade.platform import dvc
+
+COPIED = (
+    ".dvc/.gitignore", ".dvc/config", ".dvcignore", "features/definitions.py", "features/feature_store.yaml",
+    "flows/retrain.py", "prefect.toml", "registry/policy.yaml",
+)  # fmt: skip
+# Synthetic patients need no secret, and a fixed key gives every checkout the same `data.dvc`.
+DEMO_KEY = "synthetic"
+STUDY_TEMPLATE = "pipelines/cleft.yaml"
+STUDIES_LINE = re.compile(r"^(  - studies: )(\[.*\])$", re.MULTILINE)
+STUDY_NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
+
+
+def workspace_files() -> Path:
+    """A wheel carries a copy of them. An editable install reads the checkout."""
+    package = Path(speechgrade.__file__).parent
+    return package / "workspace_files" if (package / "workspace_files").is_dir() else package.parents[1]
+
+
+def add_study(
+    root: Path, name: str, manifest: Path, labels: list[str], encoder: str | None, held_out: float | None
+) -> None:
+    """Nothing is written until the arguments and the manifest have passed their checks."""
+    root = root.resolve()
+    if not STUDY_NAME.fullmatch(name) or len(name) > 50:
+        raise UsageError("A study's name is up to 50 letters, digits, - and _, and starts with a letter.")
+    if problem := label_problem(labels):
+        raise UsageError(f"--labels: {problem}.")
+    if held_out is not None and not 0 <= held_out < 1:
+        raise UsageError("--held-out is a share of the patients, from 0 up to 1, such as 0.2.")
+    require_room(root)
+    if name.lower().replace("-", "_") in (study.lower().replace("-", "_") for study in Workspace(root).studies()):
+        raise UsageError(f"{root} already has a study '{name}'. Name another with --study.")
+    from speechgrade.stages.validate import check
+
+    with Cache() as cache:
+        found = check(manifest, cache, labels)
+    if found.faults:
+        raise ManifestError(manifest, found.faults, "Nothing was written.")
+    if not found.tasks and (found.table["task"] != "").any():
+        raise DataError(
+            f"{manifest} has a task column, but no task is in half of the visits, so visits cannot be compared task by "
+            "task. Name the same task the same way for every patient, or rename the column to average over recordings."
+        )
+    for note in found.notes():
+        say(note)
+    settings = _settings(labels, found.tasks, _encoder_name(encoder or DEFAULT_ENCODER, root), held_out)
+    if root.exists():
+        _write_study(root, name, settings, _reference(manifest, root))
+    else:
+        with atomic(root) as draft:
+            _write_study(draft, name, settings, _reference(manifest, root))
+
+
+def require_room(root: Path) -> None:
+    if root.is_file():
+        raise UsageError(f"{root} is a file. Name a folder for the workspace.")
+    ours = (*COPIED, "dvc.yaml", "data.dvc", "features", "pipelines", "outputs", "reports")
+    if not is_workspace(root) and (taken := [name for name in ours if (root / name).exists()]):
+        raise UsageError(
+            f"{root} already holds {', '.join(taken)}, which a workspace would replace. Name another folder."
+        )
+
+
+def write_workspace(root: Path, name: str, settings: str) -> StudyPaths:
+    """Lay out the workspace if there is none, and add a study's settings and stages to it."""
+    files, graph = workspace_files(), root / "dvc.yaml"
+    if is_workspace(root):
+        text = graph.read_text(encoding="utf-8")
+        if not (line := STUDIES_LINE.search(text)):
+            raise UsageError(f"{graph} has no line `  - studies: [...]` to add the study to.")
+        studies = [*YAML(typ="base").load(line[2]), name]
+    else:
+        for file in COPIED:
+            (root / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(files / file, root / file)
+        ignored = Path(speechgrade.__file__).with_name("templates").joinpath("gitignore").read_text(encoding="utf-8")
+        with (root / ".gitignore").open("a", encoding="utf-8") as file_:
+            file_.write(f"\n{ignored}" if file_.tell() else ignored)
+        text, studies = (files / "dvc.yaml").read_text(encoding="utf-8"), [name]
+    dvc.initialise(root)
+    write_text(root / "pipelines" / f"{name}.yaml", settings)
+    write_text(graph, STUDIES_LINE.sub(lambda line: line[1] + json.dumps(studies), text))
+    return Workspace(root).study(name)
+
+
+def _write_study(root: Path, name: str, settings: str, manifest: str) -> None:
+    study = write_workspace(root, name, settings)
+    write_record(study.source, {"manifest": manifest})
+    # The demo's key is public, so it cannot hide real ids.
+    if not study.workspace.ledger_key.exists() or study.workspace.ledger_key.read_text() == DEMO_KEY:
+        write_text(study.workspace.ledger_key, secrets.token_hex(32))
+    dvc.track(study.workspace, study.workspace.data)
+
+
+def _settings(labels: list[str], tasks: list[str], encoder: str, held_out: float | None) -> str:
+    """The checkout's study with this one's values, and its comments kept."""
+    yaml = YAML()
+    yaml.width = 116
+    values: Any = yaml.load(workspace_files() / STUDY_TEMPLATE)
+    values["synthetic"] = False
+    values["labels"][:], values["tasks"][:] = labels, tasks
+    values["aggregation"] = "concatenate" if tasks else "mean"
+    values["encoder"]["name"] = encoder
+    if held_out is not None:
+        values["split"]["held_out"] = held_out
+    Study.parse(values, "The study")
+    yaml.dump(values, text := io.StringIO())
+    return text.getvalue()
+
+
+def _encoder_name(encoder: str, root: Path) -> str:
+    folder = Path(encoder).expanduser()
+    if encoder != LOG_MEL and folder.is_dir():
+        return _reference(folder, root)
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", encoder):
+        raise UsageError(f"--encoder: {encoder} is neither a folder nor the name of a model on the hub.")
+    return encoder
+
+
+def _reference(path: Path, root: Path) -> str:
+    """Relative for what moves with the workspace, and absolute for what does not."""
+    # Only the folder is resolved: a manifest's paths are relative to where it is seen, even if it is a link.
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    return path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)

@@ -1,0 +1,48 @@
+"""The Prefect tasks that the flows in `flows/` are made of."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from prefect import get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+
+from speechgrade.core.errors import BusyError
+from speechgrade.core.files import Record, digest, short
+from speechgrade.core.progress import say
+from speechgrade.core.workspace import Workspace
+from speechgrade.entry import terminal
+from speechgrade.platform import dvc
+from speechgrade.stages import promote
+
+
+def _worth_retrying(_task: Any, run: Any, state: Any) -> bool:
+    """Faults in the data would only be found again."""
+    error = state.result(raise_on_failure=False)
+    return isinstance(error, BusyError) or (isinstance(error, dvc.StageFailedError) and error.passing)
+
+
+@task(
+    task_run_name="{stage}",
+    retries=2,
+    retry_delay_seconds=[2, 10],
+    retry_condition_fn=_worth_retrying,
+    persist_result=False,
+)
+def reproduce(root: Path, stage: str) -> None:
+    """Bring one stage of `dvc.yaml` up to date."""
+    started = time.monotonic()
+    ran = dvc.reproduce(Workspace(root), stage)
+    outcome = f"done in {time.monotonic() - started:.1f} s" if ran else "up to date"
+    get_run_logger().info("%s: %s", stage, outcome)
+    say(f"{stage}: {outcome}")
+
+
+@task(persist_result=False)
+def decide(root: Path, study: str) -> Record:
+    """Judge the study's model by the policy, and show the result in Prefect. It names no patient."""
+    paths = Workspace(root).study(study)
+    decision = promote.decide(paths)
+    summary = terminal.results(paths, decision).partition("\nNext:")[0]
+    create_markdown_artifact(f"```\n{summary}\n```", key=f"result-{short(digest(study))}", description=study)
+    return decision

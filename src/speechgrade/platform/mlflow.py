@@ -1,0 +1,234 @@
+"""MLflow: runs, registered models and their aliases. Everything here can be repeated without making a second copy."""
+
+import logging
+import os
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version as installed
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import mlflow
+from mlflow.data.code_dataset_source import CodeDatasetSource
+from mlflow.data.meta_dataset import MetaDataset
+from mlflow.entities import Metric
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+
+import speechgrade
+from speechgrade.core.encoders.checkpoint import LOG_MEL, find_checkpoint
+from speechgrade.core.errors import SpeechgradeError, UsageError, did_you_mean
+from speechgrade.core.files import Record, digest, read_record, short
+from speechgrade.core.lock import DESCRIPTION, ENCODER_FOLDER, verify_lock
+from speechgrade.core.metrics import METRICS
+from speechgrade.core.workspace import Result, Workspace
+from speechgrade.platform.mlflow_store import artifact_root, shared_uri, tracking_uri
+
+CHAMPION, CHALLENGER = "champion", "challenger"
+# Given to MLflow, which would otherwise spend many seconds inferring them. The model carries speechgrade's own code.
+SERVING_REQUIREMENTS = (
+    "av", "huggingface-hub", "mlflow", "numpy", "pandas", "safetensors", "soxr", "torch", "tqdm", "transformers",
+)  # fmt: skip
+
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+logging.getLogger("mlflow").setLevel(logging.ERROR)
+logging.getLogger("alembic").setLevel(logging.ERROR)
+
+
+@contextmanager
+def connect(workspace: Workspace | None) -> Iterator["Registry"]:
+    uri = tracking_uri(workspace) if workspace else shared_uri()
+    if not uri:
+        raise UsageError("There is no registry here. Run this in a workspace, or set MLFLOW_TRACKING_URI.")
+    try:
+        yield Registry(uri, None if shared_uri() or not workspace else artifact_root(workspace))
+    except MlflowException as error:
+        raise SpeechgradeError(f"MLflow: {error.message}") from None
+
+
+class Registry:
+    def __init__(self, uri: str, artifacts: str | None) -> None:
+        mlflow.set_tracking_uri(uri)
+        mlflow.set_registry_uri(uri)
+        self.client, self.artifacts = mlflow.MlflowClient(uri, uri), artifacts
+
+    def register(self, result: Result, root: Path) -> str:
+        """Log a result's run and register its model, unless they are there already. Returns the model's version."""
+        report, lock = result.metrics, verify_lock(result.model)["lock"]
+        name = report["study"]
+        run_id = self._run(result, report)
+        if found := self._version(name, lock):
+            return found
+        if not self.client.search_registered_models(f"name = '{name}'"):
+            self.client.create_registered_model(
+                name, description="Grades speech from raw audio. An aid to a clinician."
+            )
+        with mlflow.start_run(run_id):
+            logged = _log_model(result, report, root)
+        development = report["development"]
+        tags = {"lock": lock, "macro_f1": f"{development['macro_f1']:.3f}", "data": _data_kind(report)}
+        created = self.client.create_model_version(
+            name, logged.model_uri, run_id, tags, description=_summary(report), model_id=logged.model_id
+        )
+        return str(created.version)
+
+    def alias(self, name: str, alias: str) -> Any:
+        """The version that has an alias, or None."""
+        version = self.client.get_registered_model(name).aliases.get(alias)
+        return None if version is None else self.client.get_model_version(name, version)
+
+    def set_alias(self, name: str, alias: str, version: str | None) -> None:
+        if version:
+            self.client.set_registered_model_alias(name, alias, version)
+        elif self.alias(name, alias):
+            self.client.delete_registered_model_alias(name, alias)
+
+    def describe_decision(self, name: str, decision: Record) -> None:
+        """Show on a version when it was promoted, or which gates it failed."""
+        if version := self._version(name, decision["lock"]):
+            failed = [gate["name"] for gate in decision["gates"] if not gate["passed"]]
+            self.client.set_model_version_tag(
+                name, version, "gates", f"failed {', '.join(failed)}" if failed else "passed"
+            )
+            if decision["promoted"]:
+                self.client.set_model_version_tag(name, version, "promoted", decision["time"])
+
+    @contextmanager
+    def fetch(self, uri: str) -> Iterator[tuple[Path, str]]:
+        """The folder of the locked model at `models:/NAME@ALIAS` or `models:/NAME/VERSION`, and its version."""
+        reference = uri.removeprefix("models:/")
+        name, mark, wanted = reference.partition("@" if "@" in reference else "/")
+        if reference == uri or not wanted or (mark == "/" and not wanted.isdigit()):
+            raise UsageError(f"A model is named models:/STUDY@champion or models:/STUDY/VERSION, not {uri}.")
+        if name not in (known := [model.name for model in self.client.search_registered_models()]):
+            advice = did_you_mean(name, known) or " `speechgrade run` makes one."
+            raise SpeechgradeError(f"No model named '{name}' is registered.{advice}")
+        version = self.alias(name, wanted) if mark == "@" else self.client.get_model_version(name, wanted)
+        if version is None:
+            aliases = ", ".join(f"@{alias}" for alias in self.client.get_registered_model(name).aliases) or "none"
+            raise SpeechgradeError(
+                f"Model '{name}' has no @{wanted}. Its aliases: {aliases}. "
+                "`speechgrade run` promotes a model that passes the policy, and says why if it does not."
+            )
+        with TemporaryDirectory() as scratch:
+            location = self.client.get_model_version_download_uri(name, version.version)
+            # A local store gives its own folder when it is asked for no other.
+            target = None if location.startswith("file:") else scratch
+            folder = Path(mlflow.artifacts.download_artifacts(location, dst_path=target)) / "artifacts/model"
+            if verify_lock(folder)["lock"] != version.tags.get("lock"):
+                raise SpeechgradeError(
+                    f"Version {version.version} of '{name}' holds another model than was registered."
+                )
+            yield folder, str(version.version)
+
+    def _version(self, name: str, lock: str) -> str | None:
+        found = self.client.search_model_versions(f"name = '{name}' AND tags.lock = '{lock}'")
+        return str(found[0].version) if found else None
+
+    def _run(self, result: Result, report: Record) -> str:
+        name, lineage = report["study"], report["lineage"]
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment and experiment.lifecycle_stage == "deleted":
+            self.client.restore_experiment(experiment.experiment_id)
+        location = self.artifacts and f"{self.artifacts}/{name}"
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        experiment_id = experiment.experiment_id if experiment else self.client.create_experiment(name, location, kind)
+        identity = short(digest([lineage["lock"], lineage["look"]]))
+        for run in self.client.search_runs([experiment_id], f"tags.result = '{identity}'"):
+            if "complete" in run.data.tags:
+                return str(run.info.run_id)
+            self.client.delete_run(run.info.run_id)
+        tags = {key: value for key, value in lineage.items() if value}
+        tags |= {"result": identity, "data": _data_kind(report), "speechgrade": speechgrade.__version__}
+        tags |= {"mlflow.source.name": "dvc repro", "mlflow.user": "speechgrade"}
+        with mlflow.start_run(None, experiment_id, _run_name(report), tags=tags, description=_summary(report)) as run:
+            mlflow.log_params(_params(report))
+            self.client.log_batch(run.info.run_id, _metrics(report, run.info.start_time))
+            dataset = MetaDataset(CodeDatasetSource({}), f"{name} development", short(lineage["data_version"]))
+            mlflow.log_input(dataset, "training")
+            for file in Result.SHARED:
+                mlflow.log_artifact(str(result.report / file))
+            mlflow.log_table({key: [fold[key] for fold in report["folds"]] for key in report["folds"][0]}, "folds.json")
+            mlflow.set_tag("complete", "true")
+        return str(run.info.run_id)
+
+
+def _log_model(result: Result, report: Record, root: Path) -> Any:
+    optional = [ColSpec("string", name, required=False) for name in ("visit", "corpus")]
+    optional += [ColSpec("double", name, required=False) for name in ("start", "end")]
+    optional += [ColSpec("long", "channel", required=False)]
+    description = read_record(result.model / DESCRIPTION)
+    task = ColSpec("string", "task", required=bool(description["tasks"]))
+    outputs = [ColSpec("string", name) for name in ("speaker", "visit", "label")]
+    outputs += [ColSpec("double", f"probability_{label}") for label in report["labels"]]
+    inputs = [ColSpec("string", "speaker"), ColSpec("binary", "audio"), task, *optional]
+    with TemporaryDirectory() as scratch, warnings.catch_warnings():
+        # An example would be a patient's voice.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
+        folder = Path(shutil.copytree(result.model, Path(scratch, "model")))
+        encoder = description["encoder"]
+        # A hub's model is named by its commit. A folder may change or be out of reach, so the model takes a copy.
+        if encoder["revision"] is None and encoder["name"] != LOG_MEL:
+            (folder / ENCODER_FOLDER).mkdir()
+            for file in find_checkpoint(str(root / Path(encoder["name"]).expanduser())).files:
+                shutil.copyfile(file, folder / ENCODER_FOLDER / file.name)
+        return mlflow.pyfunc.log_model(
+            name=report["study"],
+            python_model=str(Path(__file__).with_name("pyfunc.py")),
+            artifacts={"model": str(folder)},
+            code_paths=[str(Path(speechgrade.__file__).parent)],
+            signature=ModelSignature(Schema(inputs), Schema(outputs)),
+            pip_requirements=[f"{name}=={installed(name).partition('+')[0]}" for name in SERVING_REQUIREMENTS],
+            metadata={"lock": report["lineage"]["lock"], "labels": report["labels"], "data": _data_kind(report)},
+        )
+
+
+def _data_kind(report: Record) -> str:
+    return "synthetic" if report["synthetic"] else "real"
+
+
+def _run_name(report: Record) -> str:
+    encoder = Path(report["encoder"]).name
+    prefix = "SYNTHETIC " if report["synthetic"] else ""
+    return f"{prefix}{encoder} L{report['model']['layer']} {report['lineage']['lock'][:6]}"
+
+
+def _summary(report: Record) -> str:
+    development = report["development"]
+    return (
+        "SYNTHETIC DATA: not a clinical result. " if report["synthetic"] else ""
+    ) + f"Nested macro-F1 {development['macro_f1']:.3f} on {development['patients']} development patients."
+
+
+def _params(report: Record) -> dict[str, object]:
+    settings = report["settings"]
+    return {
+        "encoder": report["encoder"],
+        "precision": settings["precision"],
+        "layers_searched": " ".join(map(str, settings["layers"])),
+        **report["model"],
+        "aggregation": settings["aggregation"],
+        "tasks": len(settings["tasks"]),
+        "labels": ", ".join(report["labels"]),
+        "folds": settings["folds"]["count"],
+        "fold_seed": settings["folds"]["seed"],
+        **{f"grid_{key}": " ".join(map(str, values)) for key, values in settings["grid"].items()},
+        **{f"{side}_patients": report[side]["patients"] if report[side] else 0 for side in ("development", "held_out")},
+    }
+
+
+def _metrics(report: Record, time: int) -> list[Metric]:
+    """A fold's score has the fold as its step, and a layer's the layer, so that MLflow draws them as curves."""
+    rows = [(f"folds/{key}", fold[key], fold["fold"]) for fold in report["folds"] for key in ("macro_f1", "accuracy")]
+    rows += [("search/best_macro_f1_by_layer", row["macro_f1"], row["layer"]) for row in report["layers"]]
+    for side in ("development", "held_out"):
+        if summary := report[side]:
+            rows += [(f"{side}/{key}", summary[key], 0) for key in METRICS]
+            for place, (label, value) in enumerate(summary["recall"].items(), start=1):
+                # MLflow allows only these characters in a name.
+                rows.append((f"{side}_recall/{place}_{''.join(c if c.isalnum() else '_' for c in label)}", value, 0))
+    return [Metric(key, value, time, step) for key, value, step in rows if value is not None]

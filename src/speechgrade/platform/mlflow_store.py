@@ -1,0 +1,53 @@
+"""Where MLflow keeps a workspace's runs. Standard library only, so that an idle run need not import MLflow."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from speechgrade.core.workspace import Workspace
+
+# Every column in which MLflow keeps an absolute path to artifacts.
+PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+    ("model_versions", "source"),
+)
+ARTIFACTS = "/.speechgrade/mlflow/artifacts/"
+
+
+def shared_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def database(workspace: Workspace) -> Path:
+    return workspace.mlflow / "mlflow.db"
+
+
+def artifact_root(workspace: Workspace) -> str:
+    return (workspace.mlflow / "artifacts").as_uri()
+
+
+def tracking_uri(workspace: Workspace) -> str:
+    """The user's own server if one is set, and otherwise the workspace's store, made true for where it now is."""
+    if uri := shared_uri():
+        return uri
+    workspace.mlflow.mkdir(parents=True, exist_ok=True)
+    _relocate(workspace)
+    return f"sqlite:///{database(workspace)}"
+
+
+def _relocate(workspace: Workspace) -> None:
+    """Without this, a moved workspace loses its models, and a copy reads and writes the original's."""
+    if not database(workspace).exists():
+        return
+    values = {"root": artifact_root(workspace) + "/", "mark": ARTIFACTS}
+    with closing(sqlite3.connect(database(workspace), timeout=60)) as db, db:
+        tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+        for table, column in PATH_COLUMNS:
+            moved = f"instr({column}, :mark) AND instr({column}, :root) != 1"
+            if table in tables and db.execute(f"SELECT 1 FROM {table} WHERE {moved}", values).fetchone():
+                tail = f"substr({column}, instr({column}, :mark) + length(:mark))"
+                db.execute(f"UPDATE {table} SET {column} = :root || {tail} WHERE {moved}", values)

@@ -1,0 +1,1 @@
+"""Typed functions from files to files. `dvc.yaml` wires them into the graph."""

@@ -1,0 +1,51 @@
+"""Hashes what DVC cannot watch: the manifest, its audio and an encoder's folder, wherever they are.
+
+This runs on every `dvc repro`. While no file has changed, it needs the standard library alone.
+"""
+
+from pathlib import Path
+
+from speechgrade.core.files import Record, file_digest, read_record_or_empty, signature, write_record
+from speechgrade.core.workspace import StudyPaths
+
+
+def run(study: StudyPaths) -> None:
+    memo_path = study.workspace.local / "scans" / f"{study.name}.json"
+    memo = read_record_or_empty(memo_path)
+    # A copied workspace has a memo of the original's files.
+    fresh = memo.get("root") == str(study.workspace.root)
+    if not fresh or any(signature(path) != before for path, before in memo["watched"].items()):
+        memo = _scan(study)
+        write_record(memo_path, memo)
+    write_record(study.inventory, memo["inventory"])
+    write_record(study.encoder_files, memo["encoder"])
+
+
+def _scan(study: StudyPaths) -> Record:
+    from speechgrade.core.cache import Cache
+    from speechgrade.core.manifest import read_manifest
+    from speechgrade.core.study import Study
+
+    watched: dict[str, str] = {}
+
+    def watch(*paths: Path) -> None:
+        """Before each file is read, so that a change made meanwhile is seen next time."""
+        watched.update({str(path): signature(path) for path in paths})
+
+    watch(study.workspace.code, study.settings, study.source, source := study.manifest())
+    folder = study.workspace.root / Path(Study.read(study.settings).encoder.name).expanduser()
+    manifest = read_manifest(source)
+    audio = {path: manifest.file(path) for path in manifest.table["path"] if path}
+    weights = sorted(folder.iterdir()) if folder.is_dir() else []
+    watch(folder, *weights, *audio.values())
+    with Cache(study.workspace.cache) as cache:
+        hashes = cache.file_hashes([*weights, *audio.values()])
+    return {
+        "root": str(study.workspace.root),
+        "watched": watched,
+        "inventory": {
+            "manifest": file_digest(source),
+            "audio": {path: hashes.get(file) for path, file in audio.items()},
+        },
+        "encoder": {"files": {file.name: hashes[file] for file in weights if file in hashes}},
+    }

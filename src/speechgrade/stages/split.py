@@ -1,0 +1,68 @@
+"""Puts each patient on a side, for good.
+
+The sides are state that outlives any run, so they are kept in `data/`, which this stage also has DVC version.
+"""
+
+from speechgrade.core.errors import DataError
+from speechgrade.core.files import Record, digest, read_record, read_record_or_empty, short, write_record
+from speechgrade.core.progress import say
+from speechgrade.core.splits import DEVELOPMENT, HELD_OUT, assign_sides, require_enough
+from speechgrade.core.study import Study
+from speechgrade.core.workspace import StudyPaths
+from speechgrade.platform import dvc
+
+
+def run(study: StudyPaths) -> None:
+    settings = Study.read(study.settings)
+    visits = read_record(study.visits)["visits"]
+    complete = [visit for visit in visits if not visit["missing"]]
+    first = {visit["patient"]: visit for visit in reversed(complete)}
+    labels = {patient: visit["label"] for patient, visit in first.items()}
+    # Until a model is locked, no side has been used for anything, and the user may still change their mind.
+    before = read_record_or_empty(study.splits) if study.locks.exists() or study.model.exists() else {}
+    stored: Record = before.get("patients", {})
+    if before and before["settings"] != settings.split.model_dump():
+        say(f"New split settings apply to new patients alone. To split afresh, delete data/{study.name}/splits.json.")
+    sounds: dict[str, set[str]] = {}
+    for visit in complete:
+        sounds.setdefault(visit["patient"], set()).update(short(audio) for _, audio in visit["audio"])
+    known = _known_sides(study, stored, sounds, {patient: visit["side"] for patient, visit in first.items()})
+    sides = assign_sides(labels, known, settings.split.held_out, settings.split.seed)
+    development = [labels[patient] for patient, side in sides.items() if side == DEVELOPMENT]
+    require_enough(development, settings.labels, settings.folds.count)
+
+    stored |= {patient: {"side": side, "audio": sorted(sounds[patient])} for patient, side in sides.items()}
+    write_record(study.splits, {"settings": settings.split.model_dump(), "patients": dict(sorted(stored.items()))})
+    dvc.track(study.workspace, study.workspace.data)
+
+    def examples(side: str) -> list[Record]:
+        return [
+            {"patient": patient, "visit": visit["visit"], "label": visit["label"], "audio": digest(visit["audio"])}
+            for patient, visit in sorted(first.items())
+            if sides[patient] == side
+        ]
+
+    write_record(study.development_patients, {"patients": examples(DEVELOPMENT)})
+    write_record(study.held_out_patients, {"patients": examples(HELD_OUT)})
+
+
+def _known_sides(
+    study: StudyPaths, stored: Record, sounds: dict[str, set[str]], declared: dict[str, str | None]
+) -> dict[str, str]:
+    """The sides that the manifest gives or that were given before. A renamed patient is known by their audio."""
+    side_of_sound = {sound: entry["side"] for entry in stored.values() for sound in entry["audio"]}
+    known, moved = {}, []
+    for patient, own in sounds.items():
+        sides = {side_of_sound[sound] for sound in own if sound in side_of_sound}
+        sides |= {side for side in (declared[patient], stored.get(patient, {}).get("side")) if side}
+        if len(sides) > 1:
+            moved.append(patient)
+        elif sides:
+            known[patient] = sides.pop()
+    if moved:
+        raise DataError(
+            f"These speakers, or their audio, would change sides after a model was locked: {', '.join(moved)}.\n"
+            "Put them back in the manifest. To start over with another split, make another study, or delete "
+            f"data/{study.name}/splits.json: the ledger still counts every earlier look."
+        )
+    return known
