@@ -53,7 +53,8 @@ def fact_table(manifest: Manifest, audio: Inspection, labels: Sequence[str], tas
     if "label" in table:
         visit = table["visit"].map(lambda name: "" if pd.isna(name) else f", visit {name},")
         table["patient_visit"] = patient.astype(object) + visit
-        table["visit_per_label"] = pairing(table["patient_visit"], table["label"])
+        known = table["label"].where(table["label"].isin(labels)) if labels else table["label"]
+        table["visit_per_label"] = pairing(table["patient_visit"], known)
     return table
 
 

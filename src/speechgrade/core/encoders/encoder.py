@@ -98,14 +98,14 @@ class Encoder:
     @cached_property
     def _runner(self) -> Runner:
         """Loads the weights, which a caller that finds everything in the cache never needs."""
-        network: Network
+        return Runner(self._network, self.geometry, self.device)
+
+    def _network(self) -> Network:
         if not self.checkpoint:
-            network = logmel.LogMelNetwork()
-        elif packed.covers(self.checkpoint.config):
-            network = packed.PackedNetwork(self.checkpoint, self.layers, Hardware.choose(self.device, self.precision))
-        else:
-            network = ReferenceNetwork(self.checkpoint, self.layers, self.device)
-        return Runner(network, self.geometry, self.device)
+            return logmel.LogMelNetwork()
+        if packed.covers(self.checkpoint.config):
+            return packed.PackedNetwork(self.checkpoint, self.layers, Hardware.choose(self.device, self.precision))
+        return ReferenceNetwork(self.checkpoint, self.layers, self.device)
 
     def _run(self, waveforms: Iterable[ArrayLike], pool: pooling.Pooling[Any]) -> Iterator[Array]:
         prepared = (self._prepare(index, waveform) for index, waveform in enumerate(waveforms))

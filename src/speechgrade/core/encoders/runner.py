@@ -36,12 +36,14 @@ class Runner:
     Every operation then runs on one thread, and its rounding does not depend on the number of cores.
     """
 
-    def __init__(self, network: Network, geometry: Geometry, device: torch.device) -> None:
-        self.network, self.geometry, self.device = network, geometry, device
+    def __init__(self, build: Callable[[], Network], geometry: Geometry, device: torch.device) -> None:
+        self.geometry, self.device = geometry, device
         cpu = device.type == "cpu"
         self.pack_frames = CPU_PACK_FRAMES if cpu else GPU_PACK_FRAMES
         self.workers = torch.get_num_threads() if cpu else 1
         self.pool = _single_threaded_workers(self.workers)
+        # How oneDNN lays out weights depends on the threads that it sees.
+        self.network = self.pool.submit(build).result()
 
     def run(self, waveforms: Iterable[Waveform], pooling: Pooling[Any]) -> Iterator[Array]:
         """Each recording's pooled result, in order."""
