@@ -1,3 +1,3 @@
-from speechgrade.entry.cli import main
+from speechgrade.entry.cli import script
 
-raise SystemExit(main())
+raise SystemExit(script())

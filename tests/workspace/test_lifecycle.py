@@ -26,7 +26,10 @@ def test_a_moved_workspace_has_its_own_registry(study, copy, clinic, tmp_path):
     registry = moved.registry()
     assert (registry["aliases"], len(registry["runs"])) == ({"champion": 1}, 1)
     assert registry["locations"][0].startswith(moved.root.as_uri())
-    assert str(study.root).encode() not in (moved.root / ".speechgrade/feast/registry.db").read_bytes()
+    from speechgrade.platform.feast import FeatureStore
+
+    views = FeatureStore(repo_path=str(moved.root / "features")).list_feature_views()
+    assert [view.batch_source.path.startswith(str(moved.root)) for view in views] == [True] * 3
     assert moved("git", "status", "--short").stdout == ""
 
 

@@ -96,7 +96,13 @@ class StudyPaths:
                 f"Study {self.name} has no data here: data/{self.name}/source.json is missing.\n"
                 "In a clone, run `dvc pull`. For the demo's cohort, run `speechgrade demo`."
             )
-        return self.workspace.root / str(read_record(self.source)["manifest"])
+        if not (manifest := self.workspace.root / str(read_record(self.source)["manifest"])).is_file():
+            raise DataError(
+                f"The manifest of study {self.name}, {manifest}, is not there.\n"
+                f"If it has moved, put its new path in data/{self.name}/source.json. To use the trained model without "
+                f"the recordings, run `dvc pull`, then `dvc repro --single-item register@{self.name}`."
+            )
+        return manifest
 
     def decisions(self) -> list[Record]:
         """Promotion decisions, oldest first."""

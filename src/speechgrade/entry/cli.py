@@ -1,6 +1,7 @@
 """The `speechgrade` command's arguments and exit status. Nothing heavy is imported until a command runs."""
 
 import argparse
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -86,6 +87,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             faults = [fault.as_json() for fault in getattr(error, "faults", [])]
             print(json.dumps({"valid": False, "error": str(error), "faults": faults}, indent=1))
         return getattr(error, "exit_status", 1)
+
+
+def script() -> int:
+    """The command as a process of its own.
+
+    The platform's libraries make millions of objects as they are imported. Looking through them for cycles, again and
+    again and once more on exit, would be a third of a short stage's time.
+    """
+    gc.set_threshold(200_000, 20, 20)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def _names(text: str) -> list[str]:

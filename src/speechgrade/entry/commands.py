@@ -114,15 +114,18 @@ def predict(manifest: Path, model: str, as_json: bool) -> None:
 
 
 def ui(port: int) -> None:
-    from speechgrade.platform.mlflow_store import artifact_root, shared_uri, tracking_uri
+    from speechgrade.platform.mlflow_store import artifact_root, experiment_ids, shared_uri, tracking_uri
+    from speechgrade.platform.mlflow_view import RESULTS_PAGE
 
     if uri := shared_uri():
         raise UsageError(f"MLFLOW_TRACKING_URI is set, so the runs are at {uri}.")
     workspace = Workspace.current()
-    print(f"MLflow: http://127.0.0.1:{port}  (Ctrl-C stops it)", flush=True)
+    for name, number in experiment_ids(workspace).items():
+        print(f"Runs of {name}: http://127.0.0.1:{port}{RESULTS_PAGE.format(number)}")
+    print(f"Starting MLflow at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
     options = ["--backend-store-uri", tracking_uri(workspace), "--default-artifact-root", artifact_root(workspace)]
     options += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    os.environ.update(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_ENABLE_AI_GATEWAY="false")
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])
 
 

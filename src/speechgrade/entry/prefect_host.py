@@ -3,6 +3,7 @@
 import os
 import runpy
 
+from speechgrade.core.errors import SpeechgradeError
 from speechgrade.core.files import Record
 from speechgrade.core.locking import run_lock
 from speechgrade.core.policy import Policy
@@ -23,6 +24,9 @@ def run_flow(study: StudyPaths) -> Record:
     os.environ["PREFECT_HOME"] = str(workspace.local / "prefect")
     os.environ["PREFECT_SERVER_EPHEMERAL_ENABLED"] = "true"
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
+    # A hospital's proxy cannot reach the temporary server.
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
     # Prefect's log, with its tracebacks, goes to its server. The terminal gets each error once, from the command.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
@@ -30,5 +34,10 @@ def run_flow(study: StudyPaths) -> Record:
         (workspace.local / "prefect").mkdir(exist_ok=True)
         say(f"Starting the flow for study {study.name}.")
         flow = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"]
-        decision: Record = flow(study.name)
+        try:
+            decision: Record = flow(study.name)
+        except RuntimeError as error:
+            if not str(error).startswith("Failed to reach API"):
+                raise
+            raise SpeechgradeError(f"Prefect: {error}. Start that server, or unset PREFECT_API_URL.") from None
     return decision

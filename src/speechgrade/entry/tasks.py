@@ -17,9 +17,9 @@ from speechgrade.stages import promote
 
 
 def _worth_retrying(_task: Any, run: Any, state: Any) -> bool:
-    """Faults in the data would only be found again."""
+    """A stage that was killed, as when memory runs short, resumes. Faults in the data would only be found again."""
     error = state.result(raise_on_failure=False)
-    return isinstance(error, BusyError) or (isinstance(error, dvc.StageFailedError) and error.passing)
+    return isinstance(error, BusyError) or (isinstance(error, dvc.StageFailedError) and error.killed)
 
 
 @task(

@@ -8,7 +8,7 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from speechgrade.core.errors import BusyError, SpeechgradeError, UsageError
+from speechgrade.core.errors import BusyError, SpeechgradeError
 from speechgrade.core.files import digest, files_under, read_record_or_empty, signature, write_record
 from speechgrade.core.workspace import Workspace
 
@@ -18,8 +18,7 @@ class StageFailedError(SpeechgradeError):
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
-        self.passing = status not in (SpeechgradeError.exit_status, UsageError.exit_status)
-        """Whether the cause may pass: the stage was killed, or could not reach a server."""
+        self.killed = status in (-9, 128 + 9)
 
 
 def initialise(root: Path) -> None:

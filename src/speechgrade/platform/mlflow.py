@@ -24,8 +24,8 @@ from speechgrade.core.encoders.checkpoint import LOG_MEL, find_checkpoint
 from speechgrade.core.errors import SpeechgradeError, UsageError, did_you_mean
 from speechgrade.core.files import Record, digest, read_record, short
 from speechgrade.core.lock import DESCRIPTION, ENCODER_FOLDER, verify_lock
-from speechgrade.core.metrics import METRICS
 from speechgrade.core.workspace import Result, Workspace
+from speechgrade.platform import mlflow_view as view
 from speechgrade.platform.mlflow_store import artifact_root, shared_uri, tracking_uri
 
 CHAMPION, CHALLENGER = "champion", "challenger"
@@ -70,9 +70,9 @@ class Registry:
         with mlflow.start_run(run_id):
             logged = _log_model(result, report, root)
         development = report["development"]
-        tags = {"lock": lock, "macro_f1": f"{development['macro_f1']:.3f}", "data": _data_kind(report)}
+        tags = {"lock": lock, "macro_f1": f"{development['macro_f1']:.3f}", "data": view.data_kind(report)}
         created = self.client.create_model_version(
-            name, logged.model_uri, run_id, tags, description=_summary(report), model_id=logged.model_id
+            name, logged.model_uri, run_id, tags, description=view.summary(report), model_id=logged.model_id
         )
         return str(created.version)
 
@@ -135,19 +135,27 @@ class Registry:
         if experiment and experiment.lifecycle_stage == "deleted":
             self.client.restore_experiment(experiment.experiment_id)
         location = self.artifacts and f"{self.artifacts}/{name}"
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        experiment_id = experiment.experiment_id if experiment else self.client.create_experiment(name, location, kind)
+        experiment_id = (
+            experiment.experiment_id
+            if experiment
+            else self.client.create_experiment(name, location, view.EXPERIMENT_TAGS)
+        )
         identity = short(digest([lineage["lock"], lineage["look"]]))
         for run in self.client.search_runs([experiment_id], f"tags.result = '{identity}'"):
             if "complete" in run.data.tags:
                 return str(run.info.run_id)
             self.client.delete_run(run.info.run_id)
         tags = {key: value for key, value in lineage.items() if value}
-        tags |= {"result": identity, "data": _data_kind(report), "speechgrade": speechgrade.__version__}
+        tags |= {"result": identity, "data": view.data_kind(report), "speechgrade": speechgrade.__version__}
         tags |= {"mlflow.source.name": "dvc repro", "mlflow.user": "speechgrade"}
-        with mlflow.start_run(None, experiment_id, _run_name(report), tags=tags, description=_summary(report)) as run:
-            mlflow.log_params(_params(report))
-            self.client.log_batch(run.info.run_id, _metrics(report, run.info.start_time))
+        with mlflow.start_run(
+            None, experiment_id, view.run_name(report), tags=tags, description=view.summary(report)
+        ) as run:
+            mlflow.log_params(view.params(report))
+            self.client.log_batch(
+                run.info.run_id,
+                [Metric(key, value, run.info.start_time, 0) for key, value in view.metrics(report).items()],
+            )
             dataset = MetaDataset(CodeDatasetSource({}), f"{name} development", short(lineage["data_version"]))
             mlflow.log_input(dataset, "training")
             for file in Result.SHARED:
@@ -183,52 +191,5 @@ def _log_model(result: Result, report: Record, root: Path) -> Any:
             code_paths=[str(Path(speechgrade.__file__).parent)],
             signature=ModelSignature(Schema(inputs), Schema(outputs)),
             pip_requirements=[f"{name}=={installed(name).partition('+')[0]}" for name in SERVING_REQUIREMENTS],
-            metadata={"lock": report["lineage"]["lock"], "labels": report["labels"], "data": _data_kind(report)},
+            metadata={"lock": report["lineage"]["lock"], "labels": report["labels"], "data": view.data_kind(report)},
         )
-
-
-def _data_kind(report: Record) -> str:
-    return "synthetic" if report["synthetic"] else "real"
-
-
-def _run_name(report: Record) -> str:
-    encoder = Path(report["encoder"]).name
-    prefix = "SYNTHETIC " if report["synthetic"] else ""
-    return f"{prefix}{encoder} L{report['model']['layer']} {report['lineage']['lock'][:6]}"
-
-
-def _summary(report: Record) -> str:
-    development = report["development"]
-    return (
-        "SYNTHETIC DATA: not a clinical result. " if report["synthetic"] else ""
-    ) + f"Nested macro-F1 {development['macro_f1']:.3f} on {development['patients']} development patients."
-
-
-def _params(report: Record) -> dict[str, object]:
-    settings = report["settings"]
-    return {
-        "encoder": report["encoder"],
-        "precision": settings["precision"],
-        "layers_searched": " ".join(map(str, settings["layers"])),
-        **report["model"],
-        "aggregation": settings["aggregation"],
-        "tasks": len(settings["tasks"]),
-        "labels": ", ".join(report["labels"]),
-        "folds": settings["folds"]["count"],
-        "fold_seed": settings["folds"]["seed"],
-        **{f"grid_{key}": " ".join(map(str, values)) for key, values in settings["grid"].items()},
-        **{f"{side}_patients": report[side]["patients"] if report[side] else 0 for side in ("development", "held_out")},
-    }
-
-
-def _metrics(report: Record, time: int) -> list[Metric]:
-    """A fold's score has the fold as its step, and a layer's the layer, so that MLflow draws them as curves."""
-    rows = [(f"folds/{key}", fold[key], fold["fold"]) for fold in report["folds"] for key in ("macro_f1", "accuracy")]
-    rows += [("search/best_macro_f1_by_layer", row["macro_f1"], row["layer"]) for row in report["layers"]]
-    for side in ("development", "held_out"):
-        if summary := report[side]:
-            rows += [(f"{side}/{key}", summary[key], 0) for key in METRICS]
-            for place, (label, value) in enumerate(summary["recall"].items(), start=1):
-                # MLflow allows only these characters in a name.
-                rows.append((f"{side}_recall/{place}_{''.join(c if c.isalnum() else '_' for c in label)}", value, 0))
-    return [Metric(key, value, time, step) for key, value, step in rows if value is not None]

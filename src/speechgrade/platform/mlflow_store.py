@@ -51,3 +51,10 @@ def _relocate(workspace: Workspace) -> None:
             if table in tables and db.execute(f"SELECT 1 FROM {table} WHERE {moved}", values).fetchone():
                 tail = f"substr({column}, instr({column}, :mark) + length(:mark))"
                 db.execute(f"UPDATE {table} SET {column} = :root || {tail} WHERE {moved}", values)
+
+
+def experiment_ids(workspace: Workspace) -> dict[str, int]:
+    if not database(workspace).exists():
+        return {}
+    with closing(sqlite3.connect(database(workspace), timeout=60)) as db:
+        return dict(db.execute("SELECT name, experiment_id FROM experiments WHERE experiment_id != 0"))
