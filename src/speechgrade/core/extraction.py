@@ -28,7 +28,7 @@ def extract(encoder: Encoder, recordings: Iterable[Recording], cache: Cache) -> 
     def length(key: str) -> int:
         return probe.samples if (probe := cache.probe(key)) else 0
 
-    # Recordings of like length share a pack, which spares a GPU most of its padding.
+    # The encoder sorts only what it has read ahead. Sorting everything spares a GPU nearly all of its padding.
     new.sort(key=length, reverse=True)
     embeddings = encoder.stream(threaded_map(_load, map(distinct.__getitem__, new)))
     rows: list[tuple[str, str, Array]] = []

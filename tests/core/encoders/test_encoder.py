@@ -14,6 +14,7 @@ from speechgrade import Encoder
 from speechgrade.core import audio
 from speechgrade.core.encoders import packed
 from speechgrade.core.encoders.checkpoint import find_checkpoint
+from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.kernels import Hardware
 from speechgrade.core.errors import AudioError, DataError, EncoderError, UsageError
 
@@ -96,7 +97,7 @@ def test_fast_stays_close_to_exact_on_real_speech(real, speech):
     cosine = (exact * fast).sum(2) / np.linalg.norm(exact, axis=2) / np.linalg.norm(fast, axis=2)
     assert np.median(cosine, axis=0).min() >= 0.999
     assert cosine.min() >= 0.99
-    assert relative_error(encoder.embed(speech[::-1])[::-1], fast) < 0.02
+    np.testing.assert_array_equal(encoder.embed(speech[2::3]), fast[2::3])
 
 
 @pytest.mark.parametrize("name", PACKED)
@@ -104,7 +105,7 @@ def test_fast_stays_close_to_exact_on_real_speech(real, speech):
 def test_other_hardware_computes_the_same(tmp_path, name, onednn, padded):
     model = random_model(PACKED[name][0], **PACKED[name][1])
     hardware = Hardware(torch.device("cpu"), torch.float32, onednn, padded)
-    network = packed.PackedNetwork(find_checkpoint(str(save_encoder(model, tmp_path))), EVERY_LAYER, hardware)
+    network = packed.PackedNetwork(find_checkpoint(str(save_encoder(model, tmp_path))), EVERY_LAYER, hardware, Crew(1))
     waveforms = [noise(size) + 0.5 for size in (8000, 720, 32_000, 5555)]
     for found, waveform in zip(network(waveforms), waveforms, strict=True):
         assert relative_error(found.numpy(), reference_frames(model, waveform, normalise=False)) < 1e-3

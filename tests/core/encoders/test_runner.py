@@ -16,7 +16,7 @@ def runner(room):
             raise torch.OutOfMemoryError
         return [torch.tensor(waveform)[None, :, None] for waveform in waveforms]
 
-    return Runner(lambda: network, Geometry(1, 1), torch.device("cpu"))
+    return Runner(lambda _: network, Geometry(1, 1), torch.device("cpu"))
 
 
 def test_running_out_of_memory_shrinks_the_packs_and_loses_nothing():

@@ -14,6 +14,7 @@ from speechgrade.core import audio
 from speechgrade.core.audio import Seconds, Waveform
 from speechgrade.core.encoders import logmel, packed, pooling
 from speechgrade.core.encoders.checkpoint import LOG_MEL, find_checkpoint
+from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.geometry import Geometry
 from speechgrade.core.encoders.kernels import Hardware
 from speechgrade.core.encoders.pooling import Array
@@ -100,11 +101,12 @@ class Encoder:
         """Loads the weights, which a caller that finds everything in the cache never needs."""
         return Runner(self._network, self.geometry, self.device)
 
-    def _network(self) -> Network:
+    def _network(self, crew: Crew) -> Network:
         if not self.checkpoint:
             return logmel.LogMelNetwork()
         if packed.covers(self.checkpoint.config):
-            return packed.PackedNetwork(self.checkpoint, self.layers, Hardware.choose(self.device, self.precision))
+            hardware = Hardware.choose(self.device, self.precision)
+            return packed.PackedNetwork(self.checkpoint, self.layers, hardware, crew)
         return ReferenceNetwork(self.checkpoint, self.layers, self.device)
 
     def _run(self, waveforms: Iterable[ArrayLike], pool: pooling.Pooling[Any]) -> Iterator[Array]:

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from speechgrade.core.audio import Waveform
+from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.geometry import Geometry
 from speechgrade.core.encoders.kernels import Conv, Hardware, Norm
 from speechgrade.core.encoders.weights import Weights
@@ -41,7 +42,7 @@ class Frontend:
             for name, bias, stride in zip(names[1:], biases[1:], strides[1:], strict=True)
         ]
 
-    def __call__(self, waveforms: Sequence[Waveform]) -> Tensor:
+    def __call__(self, waveforms: Sequence[Waveform], crew: Crew) -> Tensor:
         """The frames of every recording, one after another."""
         hop, device = self.geometry.hop, self.hardware.device
         frames = np.array([self.geometry.frames(len(waveform)) for waveform in waveforms])
@@ -61,7 +62,7 @@ class Frontend:
         patches = patches.view(len(owners), -1, self.kernel + 1)
         filters, owner = self._filters(waveforms).to(device), torch.from_numpy(owners).to(device)
         spans = [slice(first, first + self.chunk + self.overhang) for first in range(0, total, self.chunk)]
-        x = torch.cat([self._convolve(patches[span], filters[owner[span]]) for span in spans])
+        x = torch.cat(crew.share(lambda span: self._convolve(patches[span], filters[owner[span]]), spans))
         keep = np.concatenate([start + np.arange(length) for start, length in zip(starts, frames, strict=True)])
         return x[torch.from_numpy(keep).to(device)]
 

@@ -17,7 +17,7 @@ from speechgrade.core.encoders.spec import Precision
 class Hardware:
     device: torch.device
     dtype: torch.dtype
-    """Of the large products. Residuals, norms and the first and positional convolutions are always float32."""
+    """Of the large products. Residuals, norms and the first convolution are always float32."""
     onednn: bool
     padded: bool
     """Whether steps that see one recording at a time run as one masked batch, as a GPU needs, or in a loop."""
@@ -54,7 +54,7 @@ class Linear:
 
 
 class Conv:
-    """A convolution over time, of (batch, frames, channels)."""
+    """A convolution over time with no padding, of (batch, frames, channels)."""
 
     def __init__(
         self,
@@ -64,11 +64,10 @@ class Conv:
         *,
         gelu: bool,
         stride: int = 1,
-        padding: int = 0,
         groups: int = 1,
     ) -> None:
         self.dtype, self.onednn, self.gelu = hardware.dtype, hardware.onednn, gelu
-        self.padding, self.stride, self.groups = [0, padding], [1, stride], groups
+        self.padding, self.stride, self.groups = [0, 0], [1, stride], groups
         # As an image one pixel high: only 2-D convolutions keep channels last.
         self.weight = weight[:, :, None].to(hardware.device, self.dtype, memory_format=torch.channels_last)
         self.bias = None if bias is None else bias.to(hardware.device, self.dtype)

@@ -1,5 +1,6 @@
 """The frames of many recordings as the rows of one matrix, and the steps that must see them apart."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -7,24 +8,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.kernels import Hardware
 
 # Takes (recordings, frames, channels), and which frames are real, or None if all are.
 Step = Callable[[Tensor, Tensor | None], Tensor]
+ROW_STEP = 6
 
 
 class Layout:
-    def __init__(self, lengths: Sequence[int], hardware: Hardware) -> None:
-        self.lengths, self.hardware = list(lengths), hardware
+    def __init__(self, lengths: Sequence[int], hardware: Hardware, crew: Crew) -> None:
+        self.lengths, self.hardware, self.crew = list(lengths), hardware, crew
         self.frames = sum(lengths)
         # Few distinct shapes mean few kernels to build. The spare rows belong to no recording.
-        self.rows = -(-self.frames // 12) * 12
+        self.rows = math.ceil(self.frames / ROW_STEP) * ROW_STEP
 
     def fill(self, x: Tensor) -> Tensor:
         return F.pad(x, (0, 0, 0, self.rows - len(x))) if len(x) < self.rows else x
 
     def split(self, x: Tensor) -> list[Tensor]:
         return list(x[..., : self.frames, :].split(self.lengths, dim=-2))
+
+    def by_row(self, step: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """Apply a step that treats each frame alone. Idle workers take a share of the rows."""
+        share = math.ceil(self.rows / self.crew.hands / ROW_STEP) * ROW_STEP
+        if share == self.rows:
+            return step(*inputs)
+        parts = list(zip(*(each.split(share) for each in inputs), strict=True))
+        return torch.cat(self.crew.share(lambda part: step(*part), parts))
 
     def apart(self, step: Step, x: Tensor) -> Tensor:
         """Apply a step that mixes frames, so that no recording sees another."""

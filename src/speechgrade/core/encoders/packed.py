@@ -8,6 +8,7 @@ from torch import Tensor
 
 from speechgrade.core.audio import Waveform
 from speechgrade.core.encoders.checkpoint import Checkpoint
+from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.frontend import Frontend
 from speechgrade.core.encoders.kernels import Hardware, Linear, Norm
 from speechgrade.core.encoders.layout import Layout
@@ -36,10 +37,10 @@ def covers(config: dict[str, Any]) -> bool:
 
 
 class PackedNetwork:
-    def __init__(self, checkpoint: Checkpoint, layers: Sequence[int], hardware: Hardware) -> None:
+    def __init__(self, checkpoint: Checkpoint, layers: Sequence[int], hardware: Hardware, crew: Crew) -> None:
         config, weights = checkpoint.config, Weights(checkpoint)
         eps = config["layer_norm_eps"]
-        self.hardware, self.wanted = hardware, list(layers)
+        self.hardware, self.crew, self.wanted = hardware, crew, list(layers)
         self.frontend = Frontend(config, weights, hardware)
         normed = config["model_type"] != "hubert" or config.get("feat_proj_layer_norm", True)
         self.projection_norm = Norm(*weights.pair("feature_projection.layer_norm"), hardware, eps) if normed else None
@@ -48,11 +49,12 @@ class PackedNetwork:
         # A norm-first model applies this norm after its last layer, where `hidden_states` does not include it.
         self.norm = None if norm_first(config) else Norm(*weights.pair("encoder.layer_norm"), hardware, eps)
         bias = RelativeBias(config, weights, hardware) if config["model_type"] == "wavlm" else None
-        self.layers = [Layer(index, config, weights, hardware, bias) for index in range(max(layers))]
+        self.layers = crew.share(lambda index: Layer(index, config, weights, hardware, bias), range(max(layers)))
 
     def __call__(self, waveforms: Sequence[Waveform]) -> list[Tensor]:
-        layout = Layout([self.frontend.geometry.frames(len(waveform)) for waveform in waveforms], self.hardware)
-        x = layout.fill(self.frontend(waveforms))
+        lengths = [self.frontend.geometry.frames(len(waveform)) for waveform in waveforms]
+        layout = Layout(lengths, self.hardware, self.crew)
+        x = layout.fill(self.frontend(waveforms, self.crew))
         x = self.projection(self.projection_norm(x) if self.projection_norm else x).float()
         x = x + layout.apart(self.positions, x)
         x = self.norm(x) if self.norm else x

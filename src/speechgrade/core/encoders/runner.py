@@ -1,10 +1,9 @@
 """Feeds a stream of recordings through a network in packs, on every core or on a GPU."""
 
-import threading
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from itertools import groupby, islice
+from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from speechgrade.core.audio import Waveform
+from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.geometry import Geometry
 from speechgrade.core.encoders.pooling import Array, Pooling
 from speechgrade.core.errors import EncoderError
@@ -22,63 +22,70 @@ Network = Callable[[Sequence[Waveform]], list[Tensor]]
 
 CPU_PACK_FRAMES = 240
 GPU_PACK_FRAMES = 16_000
+# How many packs for each worker are read ahead, and sorted by length.
+SORTED_PACKS = 8
 
 
 class Window(NamedTuple):
+    place: int
     recording: int
     samples: Waveform
     frames: int
 
 
 class Runner:
-    """On a CPU each core works on a pack of its own, so no core waits for another or for Python.
-
-    Every operation then runs on one thread, and its rounding does not depend on the number of cores.
-    """
-
-    def __init__(self, build: Callable[[], Network], geometry: Geometry, device: torch.device) -> None:
+    def __init__(self, build: Callable[[Crew], Network], geometry: Geometry, device: torch.device) -> None:
         self.geometry, self.device = geometry, device
         cpu = device.type == "cpu"
         self.pack_frames = CPU_PACK_FRAMES if cpu else GPU_PACK_FRAMES
-        self.workers = torch.get_num_threads() if cpu else 1
-        self.pool = _single_threaded_workers(self.workers)
+        self.crew = Crew(torch.get_num_threads() if cpu else 1)
         # How oneDNN lays out weights depends on the threads that it sees.
-        self.network = self.pool.submit(build).result()
+        self.network = self.crew.submit(build, self.crew).result()
 
     def run(self, waveforms: Iterable[Waveform], pooling: Pooling[Any]) -> Iterator[Array]:
         """Each recording's pooled result, in order."""
+        pieces = ((index, samples) for index, each in enumerate(waveforms) for samples in self.geometry.windows(each))
         windows = (
-            Window(index, samples, self.geometry.frames(len(samples)))
-            for index, waveform in enumerate(waveforms)
-            for samples in self.geometry.windows(waveform)
+            Window(place, recording, samples, self.geometry.frames(len(samples)))
+            for place, (recording, samples) in enumerate(pieces)
         )
-        packs = ordered_map(
-            self.pool, lambda pack: self._compute(pack, pooling), self._packs(windows), 4 * self.workers
-        )
-        for _, parts in groupby((part for pack in packs for part in pack), key=itemgetter(0)):
+        for _, parts in groupby(self._in_order(windows, pooling), key=itemgetter(0)):
             yield pooling.join([part for _, part in parts])
 
+    def _in_order(self, windows: Iterator[Window], pooling: Pooling[Any]) -> Iterator[tuple[int, Any]]:
+        waiting: dict[int, tuple[int, Any]] = {}
+        place, ahead = 0, SORTED_PACKS * self.crew.size
+        for done in ordered_map(self.crew, lambda pack: self._compute(pack, pooling), self._packs(windows), ahead):
+            waiting |= done
+            while place in waiting:
+                yield waiting.pop(place)
+                place += 1
+
     def _packs(self, windows: Iterator[Window]) -> Iterator[list[Window]]:
-        """Packs of about `pack_frames`, in rounds of one a worker, so that a short job is shared out evenly too."""
-        while round_ := _take(windows, self.pack_frames * self.workers):
-            rest, left = iter(round_), sum(window.frames for window in round_)
-            for workers in range(self.workers, 0, -1):
-                if pack := _take(rest, left / workers):
+        """Longest first, so that workers finish together and a GPU pads little. Each worker gets as many packs."""
+        while block := _take(windows, SORTED_PACKS * self.pack_frames * self.crew.size):
+            rest = iter(sorted(block, key=lambda window: -window.frames))
+            left = sum(window.frames for window in block)
+            for packs in range(math.ceil(left / self.pack_frames / self.crew.size) * self.crew.size, 0, -1):
+                if pack := _take(rest, left / packs):
                     left -= sum(window.frames for window in pack)
                     yield pack
 
-    def _compute(self, pack: list[Window], pooling: Pooling[Any]) -> list[tuple[int, Any]]:
-        try:
-            with torch.inference_mode(), self._full_precision():
-                parts = pooling.reduce(self.network([window.samples for window in pack]))
-            return [(window.recording, part) for window, part in zip(pack, parts, strict=True)]
-        except torch.OutOfMemoryError:
-            if len(pack) == 1:
-                raise EncoderError(f"{self.device} has too little free memory to encode one recording.") from None
+    def _compute(self, pack: list[Window], pooling: Pooling[Any]) -> dict[int, tuple[int, Any]]:
+        frames = sum(window.frames for window in pack)
+        # A pack that was planned before memory ran short is halved without being tried.
+        if frames - pack[-1].frames <= self.pack_frames:
+            try:
+                with torch.inference_mode(), self._full_precision():
+                    parts = pooling.reduce(self.network([window.samples for window in pack]))
+                return {window.place: (window.recording, part) for window, part in zip(pack, parts, strict=True)}
+            except torch.OutOfMemoryError:
+                if len(pack) == 1:
+                    raise EncoderError(f"{self.device} has too little free memory to encode one recording.") from None
+                self.pack_frames = max(1, min(self.pack_frames, frames // 2))
         # Outside the handler, whose traceback would keep the failed pack's tensors alive.
-        self.pack_frames = max(1, min(self.pack_frames, sum(window.frames for window in pack) // 2))
         middle = len(pack) // 2
-        return self._compute(pack[:middle], pooling) + self._compute(pack[middle:], pooling)
+        return self._compute(pack[:middle], pooling) | self._compute(pack[middle:], pooling)
 
     def _full_precision(self) -> AbstractContextManager[object]:
         # cuDNN rounds float32 convolutions to 10 bits unless it is told not to.
@@ -89,23 +96,7 @@ class Runner:
 
 def _take(windows: Iterator[Window], frames: float) -> list[Window]:
     taken: list[Window] = []
-    while frames > 0 and (more := list(islice(windows, 1))):
-        taken += more
-        frames -= more[0].frames
+    while frames > 0 and (window := next(windows, None)):
+        taken.append(window)
+        frames -= window.frames
     return taken
-
-
-def _single_threaded_workers(count: int) -> ThreadPoolExecutor:
-    """torch keeps a thread count for each thread, but the last one set is also what new threads start with."""
-    original = torch.get_num_threads()
-    started = threading.Barrier(count)
-
-    def limit(_: int) -> None:
-        torch.get_num_threads()  # Takes the starting value now, which would otherwise overwrite ours later.
-        torch.set_num_threads(1)
-        started.wait()
-
-    pool = ThreadPoolExecutor(count, thread_name_prefix="encoder")
-    list(pool.map(limit, range(count)))
-    torch.set_num_threads(original)
-    return pool

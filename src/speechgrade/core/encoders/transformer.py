@@ -1,7 +1,6 @@
 """The positional convolutions and the transformer layers of HuBERT, WavLM, data2vec-audio and wav2vec 2.0."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,20 +22,17 @@ class Positions:
         else:
             weight = torch._weight_norm(weights[f"{name}.conv.weight_v"], weights[f"{name}.conv.weight_g"], 2)
             pairs = [(weight, weights[f"{name}.conv.bias"])]
-        # In bfloat16, oneDNN takes a hundred times longer on a recording shorter than the kernel.
-        hardware = replace(hardware, dtype=torch.float32)
+        self.width = pairs[0][0].shape[2]
         groups = config["num_conv_pos_embedding_groups"]
-        self.convs = [
-            Conv(weight, bias, hardware, gelu=not self.stacked, padding=weight.shape[2] // 2, groups=groups)
-            for weight, bias in pairs
-        ]
+        self.convs = [Conv(weight, bias, hardware, gelu=not self.stacked, groups=groups) for weight, bias in pairs]
 
     def __call__(self, x: Tensor, real: Tensor | None) -> Tensor:
         frames = x.shape[1]
-        # The convolution pads with zeros, so more zeros change nothing. They save building a kernel for each length.
-        spare = -frames % (8 if frames <= 64 else 32 if frames <= 512 else 128)
+        # Padded here, because oneDNN's own padding makes it slow to build and to run for so wide a kernel. The spare
+        # zeros change nothing, and save building a kernel for every length.
+        padding = (0, 0, self.width // 2, (self.width - 1) // 2 + -frames % (4 if frames <= 64 else 16))
         for conv in self.convs:
-            x = conv(F.pad(x if real is None else x * real[..., None], (0, 0, 0, spare)))[:, :frames]
+            x = conv(F.pad(x if real is None else x * real[..., None], padding))[:, :frames].float()
             if self.stacked:
                 x = F.gelu(F.layer_norm(x, x.shape[-1:]))
         return x
@@ -70,6 +66,9 @@ class Layer:
         self.heads, self.hidden, self.bias = config["num_attention_heads"], config["hidden_size"], bias
         self.norm_first = norm_first(config)
         projections = [weights.pair(f"{name}.attention.{part}_proj") for part in "qkv"]
+        # The keys' bias moves all of a query's logits alike, so softmax ignores it. Nothing holds it back in training,
+        # and it can grow large enough to round away the keys themselves.
+        projections[1][1].zero_()
         if bias:
             projections.append(self._gate_projection(*weights.pair(f"{name}.attention.gru_rel_pos_linear")))
             self.gate_scale = weights[f"{name}.attention.gru_rel_pos_const"].flatten().to(hardware.device)
@@ -81,10 +80,16 @@ class Layer:
         self.final_norm = Norm(*weights.pair(f"{name}.final_layer_norm"), hardware, eps)
 
     def __call__(self, x: Tensor, layout: Layout) -> Tensor:
+        return layout.by_row(self._after_attention, x, layout.apart(self._attend, layout.by_row(self._project, x)))
+
+    def _project(self, x: Tensor) -> Tensor:
+        return self.qkv(self.attention_norm(x) if self.norm_first else x)
+
+    def _after_attention(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.out(attended)
         if self.norm_first:
-            x = x + self.out(layout.apart(self._attend, self.qkv(self.attention_norm(x))))
             return x + self.contract(self.expand(self.final_norm(x)))
-        x = self.attention_norm(x + self.out(layout.apart(self._attend, self.qkv(x))))
+        x = self.attention_norm(x)
         return self.final_norm(x + self.contract(self.expand(x)))
 
     def _gate_projection(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
