@@ -68,7 +68,7 @@ def onnx_way(model: torch.nn.Module, scratch: Path) -> Way:
 def recordings(real: bool) -> dict[str, list[np.ndarray]]:
     if real:
         words = sorted(data("digit-words").glob("*.flac"))
-        sentences = sorted(data("learner-sentences").rglob("*.opus"))[7::20]
+        sentences = sorted(data("learner-sentences").rglob("*.opus"))[2::5]
         return {"words": [*map(audio.load, words)], "sentences": [*map(audio.load, sentences)]}
     rng = np.random.default_rng(0)
     lengths = {"words": rng.integers(3000, 11_000, 4000), "sentences": rng.integers(35_000, 100_000, 1000)}
@@ -76,8 +76,10 @@ def recordings(real: bool) -> dict[str, list[np.ndarray]]:
     return {name: [rng.normal(0, 0.1, n).astype(np.float32) for n in each[::share]] for name, each in lengths.items()}
 
 
-def compare(name: str, waveforms: list[np.ndarray], ways: dict[str, Way]) -> None:
+def compare(name: str, waveforms: list[np.ndarray], ways: dict[str, Way], each: int | None) -> None:
     warm_up, *slices = (waveforms[first :: SLICES + 1] for first in range(SLICES + 1))
+    if each:
+        slices = [slices[0][first : first + each] for first in range(0, 48, each)]
     seconds, results = dict.fromkeys(ways, 0.0), {way: [] for way in ways}
     for embed in ways.values():
         embed(warm_up[:16])
@@ -99,7 +101,9 @@ def compare(name: str, waveforms: list[np.ndarray], ways: dict[str, Way]) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--random", metavar="TYPE", help="random weights of hubert, wavlm... and noise: needs no files")
-    kind = parser.parse_args().random
+    parser.add_argument("--each", type=int, metavar="N", help="time calls of N recordings, not of a fifth of them all")
+    arguments = parser.parse_args()
+    kind = arguments.random
     torch.backends.cudnn.allow_tf32 = False
     with TemporaryDirectory() as scratch:
         if kind:
@@ -107,15 +111,15 @@ def main() -> None:
         folder = scratch if kind else find_checkpoint(ENCODER).folder
         model = AutoModel.from_pretrained(folder).to(DEVICE).eval()
         ways = {"transformers loop": transformers_way(model, 1, half=False)}
-        ways["padded batches of 16"] = transformers_way(model, 16, half=False)
         ways["transformers loop, autocast"] = transformers_way(model, 1, half=True)
         if DEVICE == "cuda":
+            ways["padded batches of 16"] = transformers_way(model, 16, half=False)
             ways["padded batches of 16, autocast"] = transformers_way(model, 16, half=True)
         else:
             ways["ONNX Runtime"] = onnx_way(model, Path(scratch))
         ways |= {precision: Encoder(folder, precision=precision).embed for precision in ("exact", "fast")}
         for name, waveforms in recordings(real=not kind).items():
-            compare(name, waveforms, ways)
+            compare(name, waveforms, ways, arguments.each)
 
 
 if __name__ == "__main__":

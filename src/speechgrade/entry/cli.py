@@ -2,8 +2,10 @@
 
 import argparse
 import gc
+import io
 import json
 import sys
+import unicodedata
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -96,10 +98,12 @@ def script() -> int:
     again and once more on exit, would be a third of a short stage's time.
     """
     gc.set_threshold(200_000, 20, 20)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A Chinese name must not crash a Latin terminal.
     status = main()
     gc.freeze()
     return status
 
 
 def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+    return [unicodedata.normalize("NFC", name.strip()) for name in text.split(",")]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from speechgrade.core.errors import ManifestError, UsageError, count
+from speechgrade.core.files import remove
 from speechgrade.core.progress import say
 from speechgrade.core.workspace import Workspace
 from speechgrade.entry import terminal
@@ -136,6 +137,9 @@ def stage(stage: str, study: str) -> None:
     target = workspace if stage == "fingerprint" else workspace.study(study)
     # An encoder's folder may be given relative to the workspace.
     with stage_lock(workspace, f"stage {stage}"), chdir(workspace.root):
+        # A stage that was killed may have left these, and no other stage is running.
+        for draft in [*workspace.root.glob("outputs/*/.*.draft"), *workspace.root.glob("reports/*/.*.draft")]:
+            remove(draft)
         import_module(f"speechgrade.stages.{stage}").run(target)
 
 

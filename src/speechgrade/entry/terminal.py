@@ -46,7 +46,7 @@ def results(study: StudyPaths, decision: Record) -> str:
         lines.append(f"{report['looks']} models have been scored on these held-out patients.")
     alias = "champion" if decision["promoted"] else "challenger"
     if decision["promoted"]:
-        lines += ["", f"The model passed the policy, and is models:/{name}@champion."]
+        lines += ["", f"The model is promoted: it is models:/{name}@champion."]
     else:
         lines += ["", f"The model is not promoted, and stays models:/{name}@challenger. By registry/policy.yaml:"]
         lines += [f"  {gate['reason']}" for gate in decision["gates"] if not gate["passed"]]

@@ -54,7 +54,17 @@ def _relocate(workspace: Workspace) -> None:
 
 
 def experiment_ids(workspace: Workspace) -> dict[str, int]:
-    if not database(workspace).exists():
+    return _pairs(workspace, "SELECT name, experiment_id FROM experiments WHERE experiment_id != 0")
+
+
+def aliases(workspace: Workspace, model: str) -> dict[str, int]:
+    return _pairs(workspace, "SELECT alias, version FROM registered_model_aliases WHERE name = ?", model)
+
+
+def _pairs(workspace: Workspace, query: str, *values: str) -> dict[str, int]:
+    """Empty where MLflow has not yet made its tables."""
+    try:
+        with closing(sqlite3.connect(f"{database(workspace).as_uri()}?mode=ro", timeout=60, uri=True)) as db:
+            return dict(db.execute(query, values))
+    except sqlite3.OperationalError:
         return {}
-    with closing(sqlite3.connect(database(workspace), timeout=60)) as db:
-        return dict(db.execute("SELECT name, experiment_id FROM experiments WHERE experiment_id != 0"))

@@ -9,6 +9,7 @@ from speechgrade.core.encoders.spec import FeatureSpec
 from speechgrade.core.files import atomic, digest, read_record, write_record
 from speechgrade.core.model import Model, seen_marks
 from speechgrade.core.predictions import prediction_rows
+from speechgrade.core.progress import progress
 from speechgrade.core.search import fit_classifier, make_folds, nested_cv
 from speechgrade.core.study import Study
 from speechgrade.core.workspace import StudyPaths
@@ -21,7 +22,8 @@ def run(study: StudyPaths) -> None:
     specs = {table["spec"]["layer"]: FeatureSpec(**table["spec"]) for table in index["tables"]}
     examples = Examples(study, patients)
     features = {
-        layer: examples.vectors(spec.version, settings.tasks, settings.aggregation) for layer, spec in specs.items()
+        layer: examples.vectors(spec.version, settings.tasks, settings.aggregation)
+        for layer, spec in progress(specs.items(), "Reading features", len(specs), "layers")
     }
     codes = np.array([settings.labels.index(patient["label"]) for patient in patients])
     folds = make_folds(codes, settings.folds.count, settings.folds.seed) + 1

@@ -4,6 +4,7 @@ Their stores are not versioned, so this runs on every `dvc repro`. It is how a c
 workspace gets a true registry. While nothing has changed, it needs the standard library alone.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 from speechgrade.core.errors import IntegrityError
@@ -23,26 +24,32 @@ def run(study: StudyPaths) -> None:
     if look := read_record(study.evaluation)["look"]:
         workspace.ledger.enter(look)
 
-    champion = study.champion()
-    memo = workspace.mlflow / "synced" / f"{study.name}.json"
-    state = _state(study, [study.reports / "metrics.json"], mlflow_store.shared_uri(), study.decisions())
-    if read_record_or_empty(memo) != state or not (
-        mlflow_store.shared_uri() or mlflow_store.database(workspace).exists()
-    ):
-        _sync_mlflow(study, record["lock"], champion)
-        write_record(memo, state)
-
+    champion, settings = study.champion(), record["settings"]
     versions = sorted({each["feature_version"] for each in (study.result.metrics["lineage"], champion) if each})
-    memo = workspace.feast / "synced" / f"{study.name}.json"
-    sources = [study.recordings, study.visits, study.feature_index, *sorted(workspace.feast_repo.glob("*.*"))]
-    state = _state(study, sources, versions, record["settings"]["tasks"], record["settings"]["aggregation"])
-    if read_record_or_empty(memo) != state:
-        _sync_features(study, record["settings"], versions)
-        write_record(memo, state)
+
+    def registry_state() -> list[object]:
+        store = mlflow_store.shared_uri() or mlflow_store.aliases(workspace, study.name)
+        return [store, file_digest(study.reports / "metrics.json"), study.decisions()]
+
+    def features_state() -> list[object]:
+        sources = [study.recordings, study.visits, study.feature_index, *sorted(workspace.feast_repo.glob("*.*"))]
+        stores = sorted(path.name for path in workspace.feast.glob("*.db"))
+        return [stores, [file_digest(path) for path in sources], versions, settings["tasks"], settings["aggregation"]]
+
+    _when_changed(study, workspace.mlflow, registry_state, lambda: _sync_mlflow(study, record["lock"], champion))
+    _when_changed(study, workspace.feast, features_state, lambda: _sync_features(study, settings, versions))
 
 
-def _state(study: StudyPaths, files: list[Path], *more: object) -> Record:
-    return {"state": digest([str(study.workspace.root), [file_digest(path) for path in files], more])}
+def _when_changed(study: StudyPaths, store: Path, state: Callable[[], object], sync: Callable[[], None]) -> None:
+    def now() -> Record:
+        return {"state": digest([str(study.workspace.root), state()])}
+
+    memo = store / "synced" / f"{study.name}.json"
+    if read_record_or_empty(memo) != now():
+        # A sync that is cut short must not pass for the one before it.
+        memo.unlink(missing_ok=True)
+        sync()
+        write_record(memo, now())
 
 
 def _sync_mlflow(study: StudyPaths, lock: str, champion: Record | None) -> None:

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import REAL_ENCODER, noise, pooled, random_model, reference_frames, relative_error, save_encoder
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
@@ -38,10 +39,10 @@ PACKED = {
 OTHER = {
     "hubert with batch norm": ("hubert", {"conv_pos_batch_norm": True}),
     "wav2vec2 with relu": ("wav2vec2", {"hidden_act": "relu"}),
-    "conformer": ("wav2vec2-conformer", {}),
+    "conformer": ("wav2vec2-conformer", {"position_embeddings_type": "rotary"}),
 }
 EVERY_LAYER = range(5)
-lengths = st.lists(st.integers(720, 1400) | st.integers(720, 40_000), min_size=1, max_size=6)
+lengths = st.lists(st.integers(720, 1400) | st.integers(720, 70_000), min_size=1, max_size=6)
 
 
 @pytest.fixture(scope="module", params=[*PACKED, *OTHER])
@@ -64,12 +65,14 @@ def real():
 def check_against_transformers(model, encoder, waveforms):
     found = encoder.embed(waveforms)
     assert relative_error(found, np.stack([pooled(reference_frames(model, each)) for each in waveforms])) < 1e-3
-    # Not merely close: a rerun with other batch mates must give the same table.
-    np.testing.assert_array_equal(encoder.embed(waveforms[::-1])[::-1], found)
-    np.testing.assert_array_equal(encoder.embed(waveforms[-1:]), found[-1:])
+    # On x86, not merely close: a rerun with other batch mates must give the same table.
+    tolerance = 0 if Hardware.choose(encoder.device, "exact").onednn else 1e-4
+    assert relative_error(encoder.embed(waveforms[::-1])[::-1], found) <= tolerance
+    assert relative_error(encoder.embed(waveforms[-1:]), found[-1:]) <= tolerance
 
 
 @settings(max_examples=8)
+@example([8000, 64_000, 720])
 @given(lengths)
 def test_every_architecture_equals_transformers_whatever_the_batch(architecture, sizes):
     check_against_transformers(*architecture, [noise(size, size) for size in sizes])
@@ -109,6 +112,28 @@ def test_other_hardware_computes_the_same(tmp_path, name, onednn, padded):
     waveforms = [noise(size) + 0.5 for size in (8000, 720, 32_000, 5555)]
     for found, waveform in zip(network(waveforms), waveforms, strict=True):
         assert relative_error(found.numpy(), reference_frames(model, waveform, normalise=False)) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["hubert base", "wavlm large", "data2vec"])
+def test_half_precision_as_on_a_gpu_and_every_tensor_on_the_device(tmp_path, name):
+    """The meta device computes nothing, but like a GPU it refuses to mix its tensors with the CPU's."""
+    model = random_model(PACKED[name][0], **PACKED[name][1])
+    checkpoint, waveforms = find_checkpoint(str(save_encoder(model, tmp_path))), [noise(8000), noise(2000)]
+    computed, shapes = (
+        packed.PackedNetwork(checkpoint, [4], Hardware(torch.device(device), torch.float16, False, True), Crew(1))(
+            waveforms
+        )
+        for device in ("cpu", "meta")
+    )
+    for found, shape, waveform in zip(computed, shapes, waveforms, strict=True):
+        assert relative_error(found.numpy(), reference_frames(model, waveform, normalise=False)[-1]) < 0.02
+        assert (shape.is_meta, shape.shape) == (True, found.shape)
+
+
+def test_an_encoder_in_use_can_be_sent_to_another_process(tiny_encoder):
+    encoder = Encoder(tiny_encoder)
+    expected = encoder.embed([noise(900)])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(encoder)).embed([noise(900)]), expected)
 
 
 @pytest.mark.parametrize("name", PACKED)

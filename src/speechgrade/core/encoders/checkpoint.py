@@ -78,9 +78,14 @@ def find_checkpoint(name: str, revision: str = "main") -> Checkpoint:
     checkpoint = Checkpoint(name, folder) if folder.is_dir() else _from_hub(name, revision)
     if not checkpoint.complete:
         raise EncoderError(f"Encoder {name} needs config.json, and model.safetensors or pytorch_model.bin.")
-    if not {"conv_kernel", "conv_stride", "hidden_size", "num_hidden_layers"} <= checkpoint.config.keys():
+    config = checkpoint.config
+    # A model that squeezes its frames has another frame rate than its convolutions give.
+    if (
+        not {"conv_kernel", "conv_stride", "hidden_size", "num_hidden_layers"} <= config.keys()
+        or "squeeze_factor" in config
+    ):
         raise EncoderError(
-            f"Encoder {name} is a '{checkpoint.config.get('model_type')}' model, which does not read raw waveforms. "
+            f"Encoder {name} is a '{config.get('model_type')}' model, which is not supported. "
             "Use HuBERT, WavLM, data2vec-audio, wav2vec 2.0 or a relative of theirs."
         )
     return checkpoint

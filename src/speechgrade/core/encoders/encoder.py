@@ -1,7 +1,7 @@
 """The public face of a frozen encoder."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, get_args
@@ -56,6 +56,7 @@ class Encoder:
             self.hidden_size, self.depth, self.geometry = logmel.BANDS, 0, logmel.GEOMETRY
             self.device = torch.device("cpu")
         self.normalise = self.checkpoint.normalise if self.checkpoint else True
+        self._runners: dict[int, Runner] = {}
         self._single = isinstance(layer, Integral)
         self.layers = [self._resolve(int(number)) for number in np.atleast_1d(layer)]
         if not self.layers:
@@ -96,10 +97,15 @@ class Encoder:
             raise UsageError(f"Encoder {self.name} has layers 0 to {self.depth}, and no layer {layer}.")
         return layer % (self.depth + 1)
 
-    @cached_property
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runners": {}}
+
+    @property
     def _runner(self) -> Runner:
-        """Loads the weights, which a caller that finds everything in the cache never needs."""
-        return Runner(self._network, self.geometry, self.device)
+        """Made on first use, since a caller may find everything in the cache. Its threads do not survive a fork."""
+        if (process := os.getpid()) not in self._runners:
+            self._runners[process] = Runner(self._network, self.geometry, self.device)
+        return self._runners[process]
 
     def _network(self, crew: Crew) -> Network:
         if not self.checkpoint:

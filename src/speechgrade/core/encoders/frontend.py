@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from speechgrade.core.audio import Waveform
@@ -33,10 +34,15 @@ class Frontend:
         biases = [weights[f"{name}.conv.bias"] if config["conv_bias"] else None for name in names]
         filters = weights[f"{names[0]}.conv.weight"][:, 0].T
         grouped = config["model_type"] != "data2vec-audio" and config["feat_extract_norm"] == "group"
-        self.group_norm = [part.double() for part in weights.pair(f"{names[0]}.layer_norm")] if grouped else None
+        self.group_norm = (
+            [part.to(hardware.device, torch.float64) for part in weights.pair(f"{names[0]}.layer_norm")]
+            if grouped
+            else None
+        )
         self.norms = [] if grouped else [Norm(*weights.pair(f"{name}.layer_norm"), hardware) for name in names]
         # The first convolution is a product with patches of samples. Its bias is the row for a column of ones.
-        self.filters = torch.cat([filters, (torch.zeros_like(filters[0]) if biases[0] is None else biases[0])[None]])
+        offset = torch.zeros_like(filters[0]) if biases[0] is None else biases[0]
+        self.filters = torch.cat([filters, offset[None]]).to(hardware.device)
         self.convs = [
             Conv(weights[f"{name}.conv.weight"], bias, hardware, gelu=grouped, stride=stride)
             for name, bias, stride in zip(names[1:], biases[1:], strides[1:], strict=True)
@@ -45,26 +51,32 @@ class Frontend:
     def __call__(self, waveforms: Sequence[Waveform], crew: Crew) -> Tensor:
         """The frames of every recording, one after another."""
         hop, device = self.geometry.hop, self.hardware.device
-        frames = np.array([self.geometry.frames(len(waveform)) for waveform in waveforms])
-        slots = frames + self.overhang
+        samples = np.array([len(waveform) for waveform in waveforms])
+        frames = np.array([self.geometry.frames(length) for length in samples])
+        slots = np.maximum(frames + self.overhang, -(-samples // hop))
         starts = np.cumsum(slots) - slots
-        used = int(slots.sum()) - self.overhang
-        # oneDNN builds a kernel for each new shape, so every chunk has the same length.
-        total = used if self.hardware.padded else math.ceil(used / self.chunk) * self.chunk
-        stream = np.zeros((total + self.overhang) * hop + self.kernel, np.float32)
-        owners = np.zeros(total + self.overhang, np.int64)
-        for index, (waveform, start, length) in enumerate(zip(waveforms, starts, slots, strict=True)):
-            samples = waveform[: length * hop]
-            stream[start * hop : start * hop + len(samples)] = samples
-            owners[start : start + length] = index
-        patches = torch.from_numpy(stream).to(device).unfold(0, self.kernel, self.stride)
-        patches = F.pad(patches[: len(owners) * hop // self.stride], (0, 1), value=1.0)
-        patches = patches.view(len(owners), -1, self.kernel + 1)
-        filters, owner = self._filters(waveforms).to(device), torch.from_numpy(owners).to(device)
+        # oneDNN builds a kernel for each new shape, so the last chunk has one of only four lengths.
+        total = math.ceil((slots.sum() - self.overhang) / 6) * 6
+        slots[-1] = total + self.overhang - starts[-1]
+        owners = np.repeat(np.arange(len(slots)), slots)
+        stream = np.zeros(len(owners) * hop + self.kernel, np.float32)
+        for waveform, start in zip(waveforms, starts * hop, strict=True):
+            stream[start : start + len(waveform)] = waveform
+        per_slot = hop // self.stride
+        rows = ((samples - self.kernel) // self.stride + 1)[owners] - (
+            np.arange(len(owners)) - starts[owners]
+        ) * per_slot
+
+        def placed(array: NDArray[Any]) -> Tensor:
+            return torch.from_numpy(array).to(device)
+
+        patches = placed(stream).unfold(0, self.kernel, self.stride)[: len(owners) * per_slot]
+        patches = F.pad(patches, (0, 1), value=1.0).view(len(owners), per_slot, -1)
+        filters, owner = self._filters(patches, placed(rows), placed(slots)), placed(owners)
         spans = [slice(first, first + self.chunk + self.overhang) for first in range(0, total, self.chunk)]
         x = torch.cat(crew.share(lambda span: self._convolve(patches[span], filters[owner[span]]), spans))
         keep = np.concatenate([start + np.arange(length) for start, length in zip(starts, frames, strict=True)])
-        return x[torch.from_numpy(keep).to(device)]
+        return x[placed(keep)]
 
     def _convolve(self, patches: Tensor, filters: Tensor) -> Tensor:
         frames = len(patches) - self.overhang
@@ -75,23 +87,22 @@ class Frontend:
             x = F.gelu(self.norms[index](conv(x))) if self.norms else conv(x)
         return x[0]
 
-    def _filters(self, waveforms: Sequence[Waveform]) -> Tensor:
-        """Each recording's first convolution, with its group norm folded in.
+    def _filters(self, patches: Tensor, rows: Tensor, slots: Tensor) -> Tensor:
+        """Each recording's first convolution, with its group norm folded in. `rows` counts each slot's real patches.
 
         Group norm averages over time, so it must see one whole recording and no padding. The convolution is linear,
         so the mean and variance of its output follow from those of its input's patches.
         """
         if self.group_norm is None:
-            return self.filters.expand(len(waveforms), -1, -1)
-        gain, shift = self.group_norm
+            return self.filters.expand(len(slots), -1, -1)
         # A filter that passes little of the signal has a variance that float32 would cancel to noise.
-        filters = self.filters[:-1].double()
-        folded = []
-        for waveform in waveforms:
-            patches = torch.tensor(waveform, dtype=torch.float64).unfold(0, self.kernel, self.stride)
-            mean = patches.mean(0)
-            centred = patches - mean
-            variance = ((centred.T @ centred @ filters) * filters).sum(0) / len(patches)
-            scaled = filters * (gain / (variance + 1e-5).sqrt())
-            folded.append(torch.cat([scaled, (shift - mean @ scaled)[None]]))
-        return torch.stack(folded).float()
+        real = patches.double() * (torch.arange(patches.shape[1], device=rows.device) < rows[:, None])[..., None]
+        sums = torch.segment_reduce(real.mT @ real, "sum", lengths=slots, unsafe=True)
+        # The column of ones makes the last row the patches' sum, and its last entry their number.
+        moments = sums / sums[:, -1:, -1:]
+        mean, filters = moments[:, -1, :-1, None], self.filters[:-1].double()
+        covariance = moments[:, :-1, :-1] - mean * mean.mT
+        variance = ((covariance @ filters) * filters).sum(1, keepdim=True).clamp(min=0)
+        gain, shift = self.group_norm
+        scaled = filters * (gain / (variance + 1e-5).sqrt())
+        return torch.cat([scaled, shift - (mean * scaled).sum(1, keepdim=True)], dim=1).float()

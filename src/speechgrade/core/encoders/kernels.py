@@ -10,7 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.spec import Precision
+
+# From this many frames, oneDNN on one head at a time beats torch's fused attention.
+BY_HEAD_FROM = 144
 
 
 @dataclass(frozen=True)
@@ -94,3 +98,21 @@ class Norm:
 
     def __call__(self, x: Tensor) -> Tensor:
         return F.layer_norm(x.float(), self.weight.shape, self.weight, self.bias, self.eps)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, hardware: Hardware, crew: Crew) -> Tensor:
+    """From (recordings, heads, frames, size) to (recordings, frames, heads x size)."""
+    if not hardware.onednn or query.shape[2] < BY_HEAD_FROM:
+        return F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+
+    def product(x: Tensor, weight: Tensor) -> Tensor:
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, None, *_activation(gelu=False))
+        return y
+
+    def head(index: int) -> Tensor:
+        # In float32, since logits can reach the hundreds. With gaps between rows, oneDNN is a thousand times slower.
+        q, k, v = (part[0, index].float().contiguous() for part in (query, key, value))
+        logits = product(q * q.shape[1] ** -0.5, k)
+        return product((logits if mask is None else logits.add_(mask[0, index])).softmax(1), v.T)
+
+    return torch.cat(crew.share(head, range(query.shape[1])), dim=1).to(query.dtype)[None]

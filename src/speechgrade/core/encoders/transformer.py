@@ -1,13 +1,14 @@
 """The positional convolutions and the transformer layers of HuBERT, WavLM, data2vec-audio and wav2vec 2.0."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from speechgrade.core.encoders.kernels import Conv, Hardware, Linear, Norm
+from speechgrade.core.encoders.kernels import Conv, Hardware, Linear, Norm, attention
 from speechgrade.core.encoders.layout import Layout
 from speechgrade.core.encoders.spec import WINDOW_FRAMES
 from speechgrade.core.encoders.weights import Weights
@@ -80,7 +81,8 @@ class Layer:
         self.final_norm = Norm(*weights.pair(f"{name}.final_layer_norm"), hardware, eps)
 
     def __call__(self, x: Tensor, layout: Layout) -> Tensor:
-        return layout.by_row(self._after_attention, x, layout.apart(self._attend, layout.by_row(self._project, x)))
+        attended = layout.apart(partial(self._attend, layout), layout.by_row(self._project, x))
+        return layout.by_row(self._after_attention, x, attended)
 
     def _project(self, x: Tensor) -> Tensor:
         return self.qkv(self.attention_norm(x) if self.norm_first else x)
@@ -97,7 +99,7 @@ class Layer:
         weight, bias = weight.view(2, 4, -1).sum(1), bias.view(2, 4).sum(1)
         return torch.block_diag(*[weight] * self.heads), bias.repeat(self.heads)
 
-    def _attend(self, x: Tensor, real: Tensor | None) -> Tensor:
+    def _attend(self, layout: Layout, x: Tensor, real: Tensor | None) -> Tensor:
         query, key, value = x[..., : 3 * self.hidden].unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mask = None if real is None else real[:, None, None]
         if self.bias:
@@ -105,7 +107,7 @@ class Layer:
             gate = update * (reset * self.gate_scale - 1) + 2
             bias = (gate.transpose(1, 2)[..., None] * self.bias(x.shape[1])).to(x.dtype)
             mask = bias if mask is None else bias.masked_fill_(~mask, -math.inf)
-        return F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+        return attention(query, key, value, mask, layout.hardware, layout.crew)
 
 
 def norm_first(config: dict[str, Any]) -> bool:
