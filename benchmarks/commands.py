@@ -6,13 +6,13 @@ from tempfile import TemporaryDirectory
 
 from common import ENCODER, header, row, run
 
-from speechgrade import Encoder
+from speechgrade.core.encoders.checkpoint import find_checkpoint
 
 MANIFEST, NEW = "data/cleft/manifest.csv", "data/cleft/new_patients.csv"
 
 
 def main() -> None:
-    Encoder(ENCODER)
+    find_checkpoint(ENCODER)
     header("Command", "Seconds", "Peak GB")
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -136,10 +136,14 @@ def test_a_clone_that_is_behind_does_not_demote_a_shared_champion(study, copy, t
     assert copy.at(tmp_path).registry()["aliases"]["champion"] == 1
 
 
-def test_lost_stores_are_rebuilt(study, copy, clinic):
+def test_the_stores_are_rebuilt_from_outputs_and_records(study, copy, clinic):
     copy("dvc", "repro")
     for name in ("mlflow/mlflow.db", "feast/online.db"):
         (copy.root / ".speechgrade" / name).unlink()
     copy("dvc", "repro", "--single-item", "register@study")
     assert copy.predict(clinic / "new.csv") == study.predict(clinic / "new.csv")
     assert b"PLANTED003" in (copy.root / ".speechgrade/feast/online.db").read_bytes()
+    # The workspace's own registry follows the records, as after checking out a commit from before the promotion.
+    shutil.rmtree(copy.root / "registry/promotions")
+    copy("speechgrade", "stage", "register", "study")
+    assert copy.registry()["aliases"] == {"challenger": 1}

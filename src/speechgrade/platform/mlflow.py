@@ -52,8 +52,12 @@ def connect(workspace: Workspace | None) -> Iterator["Registry"]:
 
 class Registry:
     def __init__(self, uri: str, artifacts: str | None) -> None:
+        shared = shared_uri()
         mlflow.set_tracking_uri(uri)
         mlflow.set_registry_uri(uri)
+        if not shared:
+            # MLflow has just exported it, which would make the workspace's own store look like a user's server.
+            os.environ.pop("MLFLOW_TRACKING_URI", None)
         self.client, self.artifacts = mlflow.MlflowClient(uri, uri), artifacts
 
     def register(self, result: Result, root: Path) -> str:

@@ -43,10 +43,12 @@ class Frontend:
         # The first convolution is a product with patches of samples. Its bias is the row for a column of ones.
         offset = torch.zeros_like(filters[0]) if biases[0] is None else biases[0]
         self.filters = torch.cat([filters, offset[None]]).to(hardware.device)
-        self.convs = [
-            Conv(weights[f"{name}.conv.weight"], bias, hardware, gelu=grouped, stride=stride)
-            for name, bias, stride in zip(names[1:], biases[1:], strides[1:], strict=True)
-        ]
+        self.convs = []
+        for index in range(1, len(names)):
+            # Each convolution adds as much rounding as the one before it, at half the work or less.
+            small = math.prod(strides[index + 1 :]) <= 4
+            weight, on = weights[f"{names[index]}.conv.weight"], hardware.full if small else hardware
+            self.convs.append(Conv(weight, biases[index], on, gelu=grouped, stride=strides[index]))
 
     def __call__(self, waveforms: Sequence[Waveform], crew: Crew) -> Tensor:
         """The frames of every recording, one after another."""

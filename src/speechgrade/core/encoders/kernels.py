@@ -4,7 +4,7 @@ On x86 these call oneDNN, which fuses the activation and, on AMD, is twice as fa
 """
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -25,6 +25,11 @@ class Hardware:
     onednn: bool
     padded: bool
     """Whether steps that see one recording at a time run as one masked batch, as a GPU needs, or in a loop."""
+
+    @property
+    def full(self) -> "Hardware":
+        """For steps so small that reduced precision would add its error and save no time."""
+        return replace(self, dtype=torch.float32)
 
     @classmethod
     def choose(cls, device: torch.device, precision: Precision) -> "Hardware":

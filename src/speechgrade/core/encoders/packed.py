@@ -44,7 +44,7 @@ class PackedNetwork:
         self.frontend = Frontend(config, weights, hardware)
         normed = config["model_type"] != "hubert" or config.get("feat_proj_layer_norm", True)
         self.projection_norm = Norm(*weights.pair("feature_projection.layer_norm"), hardware, eps) if normed else None
-        self.projection = Linear(*weights.pair("feature_projection.projection"), hardware)
+        self.projection = Linear(*weights.pair("feature_projection.projection"), hardware.full)
         self.positions = Positions(config, weights, hardware)
         # A norm-first model applies this norm after its last layer, where `hidden_states` does not include it.
         self.norm = None if norm_first(config) else Norm(*weights.pair("encoder.layer_norm"), hardware, eps)
@@ -55,7 +55,7 @@ class PackedNetwork:
         lengths = [self.frontend.geometry.frames(len(waveform)) for waveform in waveforms]
         layout = Layout(lengths, self.hardware, self.crew)
         x = layout.fill(self.frontend(waveforms, self.crew))
-        x = self.projection(self.projection_norm(x) if self.projection_norm else x).float()
+        x = self.projection(self.projection_norm(x) if self.projection_norm else x)
         x = x + layout.apart(self.positions, x)
         x = self.norm(x) if self.norm else x
         states = {0: x}
