@@ -1,8 +1,12 @@
 """What happens to a study after its first run."""
 
 import json
+import os
 import shutil
+import signal
+import subprocess
 
+import pytest
 from helpers import make_patients, read_rows, write_rows
 
 from speechgrade.core.locking import run_lock
@@ -147,3 +151,16 @@ def test_the_stores_are_rebuilt_from_outputs_and_records(study, copy, clinic):
     shutil.rmtree(copy.root / "registry/promotions")
     copy("speechgrade", "stage", "register", "study")
     assert copy.registry()["aliases"] == {"challenger": 1}
+
+
+@pytest.mark.skipif(signal.getsignal(signal.SIGINT) == signal.SIG_IGN, reason="a background job ignores Ctrl-C")
+def test_ctrl_c_ends_a_run_cleanly(copy):
+    copy.edit("pipelines/study.yaml", "layers: search", "layers: final")
+    options = {"cwd": copy.root, "env": copy.environment, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["speechgrade", "run"], start_new_session=True, **options) as run:
+        next(line for line in run.stderr if line.startswith("embed@study"))
+        os.killpg(run.pid, signal.SIGINT)
+        errors = run.communicate(timeout=60)[1]
+    assert run.returncode in (1, 130)
+    assert "Traceback" not in errors
+    assert copy.registry()["aliases"] == {"champion": 1}

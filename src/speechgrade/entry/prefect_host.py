@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import signal
 
 from speechgrade.core.errors import SpeechgradeError
 from speechgrade.core.files import Record
@@ -33,11 +34,21 @@ def run_flow(study: StudyPaths) -> Record:
     with run_lock(workspace, f"speechgrade run {study.name}"):
         (workspace.local / "prefect").mkdir(exist_ok=True)
         say(f"Starting the flow for study {study.name}.")
-        flow = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"]
-        try:
-            decision: Record = flow(study.name)
-        except RuntimeError as error:
-            if not str(error).startswith("Failed to reach API"):
-                raise
-            raise SpeechgradeError(f"Prefect: {error}. Start that server, or unset PREFECT_API_URL.") from None
+        _reach_server()
+        decision: Record = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"](study.name)
     return decision
+
+
+def _reach_server() -> None:
+    """Starts the temporary server if there is no other. It must outlive a Ctrl-C, to be told that the flow ended."""
+    from prefect import get_client
+
+    # A child inherits the signals that are blocked.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        client = get_client(sync_client=True)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    with client:
+        if client.api_healthcheck():
+            raise SpeechgradeError(f"Prefect does not answer at {client.api_url}. Start it, or unset PREFECT_API_URL.")
