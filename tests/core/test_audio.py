@@ -1,3 +1,4 @@
+import gc
 import io
 
 import av
@@ -42,6 +43,29 @@ def test_what_phones_and_browsers_record(container, codec):
         stream = output.add_stream(codec, 48000, layout="mono")
         output.mux([*stream.encode(frame), *stream.encode(None)])
     assert np.abs(np.fft.rfft(audio.load(file.getvalue()), 16000)).argmax() == 440
+
+
+def test_eight_bit_samples_are_unsigned():
+    samples = noise(4000)
+    np.testing.assert_allclose(audio.load(wav(samples, subtype="PCM_U8")), samples - samples.mean(), atol=0.01)
+
+
+def test_a_stream_that_changes_its_rate_is_refused():
+    joined = b"".join(wav(noise(20_000), rate, format="MP3", subtype="MPEG_LAYER_III") for rate in (16000, 44100))
+    with pytest.raises(AudioError, match=r"changes its sample rate|cannot be decoded"):
+        audio.load(joined)
+
+
+def test_decoding_leaves_nothing_for_the_garbage_collector():
+    content = wav(noise(4000), subtype="PCM_16")
+    audio.load(content)
+    gc.collect()
+    gc.disable()
+    try:
+        audio.load(content)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
 
 
 def test_channels_are_averaged_or_picked():

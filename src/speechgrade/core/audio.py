@@ -93,14 +93,14 @@ def _decode(container: av.container.InputContainer, segment: Segment, declares_l
     blocks: list[Waveform] = []
     position = rate = 0
     for frame in _frames(container, stream, declares_length):
-        rate, samples = frame.sample_rate, frame.to_ndarray().reshape(frame.samples, -1)
+        rate, samples = frame.sample_rate, _samples(frame)
         if segment.channel is not None:
-            if segment.channel >= samples.shape[1]:
-                raise AudioError(f"has no channel {segment.channel}: it has {samples.shape[1]}, counted from 0")
-            samples = samples[:, [segment.channel]]
+            if segment.channel >= len(samples):
+                raise AudioError(f"has no channel {segment.channel}: it has {len(samples)}, counted from 0")
+            samples = samples[[segment.channel]]
         stop = None if segment.end is None else round(segment.end * rate) - position
-        if len(kept := samples[max(round(segment.start * rate) - position, 0) : stop]):
-            blocks.append(kept.mean(axis=1, dtype=np.float32))
+        if (kept := samples[:, max(round(segment.start * rate) - position, 0) : stop]).size:
+            blocks.append(kept.mean(axis=0, dtype=np.float32))
         position += frame.samples
         if stop is not None and stop <= frame.samples:
             break
@@ -120,11 +120,32 @@ def _decode(container: av.container.InputContainer, segment: Segment, declares_l
 def _frames(
     container: av.container.InputContainer, stream: av.AudioStream, declares_length: bool
 ) -> Iterator[av.AudioFrame]:
-    """The stream as blocks of interleaved float samples, at its own rate."""
-    converter = av.AudioResampler(format="flt", frame_size=BLOCK_SAMPLES)
+    """The stream in blocks, at its own rate.
+
+    PyAV's resampler would also convert the samples, but it keeps its threads and buffers until the garbage is collected.
+    """
+    queue = av.AudioFifo()
     for packet in container.demux(stream):
         if packet.is_corrupt and declares_length:
             raise AudioError("is cut short: it ends before the length that its header gives")
         for frame in packet.decode():
-            yield from converter.resample(frame)
-    yield from converter.resample(None)
+            frame.pts = None
+            try:
+                queue.write(frame)
+            except ValueError:
+                raise AudioError("changes its sample rate or channels part of the way through") from None
+            if queue.samples >= BLOCK_SAMPLES and (block := queue.read()):
+                yield block
+    if block := queue.read():
+        yield block
+
+
+def _samples(frame: av.AudioFrame) -> Waveform:
+    """(channels, samples), from -1 to 1."""
+    if frame.format.name.startswith("s64"):
+        raise AudioError("holds 64-bit integer samples; save it with 16, 24 or 32 bits")
+    raw = frame.to_ndarray()
+    samples = (raw if frame.format.is_planar else raw.reshape(frame.samples, -1).T).astype(np.float32)
+    if raw.dtype.kind != "f":
+        samples = samples * np.float32(2.0 ** (1 - frame.format.bits)) - (raw.dtype.kind == "u")
+    return samples

@@ -18,6 +18,7 @@ from speechgrade.core.audio import Waveform
 from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.geometry import Geometry
 from speechgrade.core.encoders.kernels import Conv, Hardware, Norm
+from speechgrade.core.encoders.layout import ROW_STEP
 from speechgrade.core.encoders.weights import Weights
 
 
@@ -58,7 +59,7 @@ class Frontend:
         slots = np.maximum(frames + self.overhang, -(-samples // hop))
         starts = np.cumsum(slots) - slots
         # oneDNN builds a kernel for each new shape, so the last chunk has one of only four lengths.
-        total = math.ceil((slots.sum() - self.overhang) / 6) * 6
+        total = math.ceil((slots.sum() - self.overhang) / ROW_STEP) * ROW_STEP
         slots[-1] = total + self.overhang - starts[-1]
         owners = np.repeat(np.arange(len(slots)), slots)
         stream = np.zeros(len(owners) * hop + self.kernel, np.float32)

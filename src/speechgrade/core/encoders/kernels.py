@@ -46,6 +46,11 @@ def _activation(gelu: bool) -> tuple[str, list[float], str]:
     return ("gelu", [], "none") if gelu else ("none", [], "")
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, *_activation(gelu))
+    return y
+
+
 class Linear:
     def __init__(self, weight: Tensor, bias: Tensor, hardware: Hardware, *, gelu: bool = False) -> None:
         self.dtype, self.onednn, self.gelu = hardware.dtype, hardware.onednn, gelu
@@ -56,8 +61,7 @@ class Linear:
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self.dtype)
         if self.onednn:
-            y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *_activation(self.gelu))
-            return y
+            return _product(x, self.weight, self.bias, gelu=self.gelu)
         y = F.linear(x, self.weight, self.bias)
         return F.gelu(y) if self.gelu else y
 
@@ -76,23 +80,23 @@ class Conv:
         groups: int = 1,
     ) -> None:
         self.dtype, self.onednn, self.gelu = hardware.dtype, hardware.onednn, gelu
-        self.padding, self.stride, self.groups = [0, 0], [1, stride], groups
+        self.stride, self.groups = [1, stride], groups
         # As an image one pixel high: only 2-D convolutions keep channels last.
         self.weight = weight[:, :, None].to(hardware.device, self.dtype, memory_format=torch.channels_last)
         self.bias = None if bias is None else bias.to(hardware.device, self.dtype)
         if self.onednn:
             self.weight = torch.ops.mkldnn._reorder_convolution_weight(
-                self.weight, self.padding, self.stride, [1, 1], groups, [1, weight.shape[1] * groups, 1, 256]
+                self.weight, [0, 0], self.stride, [1, 1], groups, [1, weight.shape[1] * groups, 1, 256]
             )
 
     def __call__(self, x: Tensor) -> Tensor:
         image = x.to(self.dtype)[:, None].permute(0, 3, 1, 2)
         if self.onednn:
             y: Tensor = torch.ops.mkldnn._convolution_pointwise(
-                image, self.weight, self.bias, self.padding, self.stride, [1, 1], self.groups, *_activation(self.gelu)
+                image, self.weight, self.bias, [0, 0], self.stride, [1, 1], self.groups, *_activation(self.gelu)
             )
         else:
-            y = F.conv2d(image, self.weight, self.bias, self.stride, self.padding, groups=self.groups)
+            y = F.conv2d(image, self.weight, self.bias, self.stride, groups=self.groups)
             y = F.gelu(y) if self.gelu else y
         return y.permute(0, 2, 3, 1)[:, 0]
 
@@ -110,14 +114,10 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, ha
     if not hardware.onednn or query.shape[2] < BY_HEAD_FROM:
         return F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
 
-    def product(x: Tensor, weight: Tensor) -> Tensor:
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, None, *_activation(gelu=False))
-        return y
-
     def head(index: int) -> Tensor:
         # In float32, since logits can reach the hundreds. With gaps between rows, oneDNN is a thousand times slower.
         q, k, v = (part[0, index].float().contiguous() for part in (query, key, value))
-        logits = product(q * q.shape[1] ** -0.5, k)
-        return product((logits if mask is None else logits.add_(mask[0, index])).softmax(1), v.T)
+        logits = _product(q * q.shape[1] ** -0.5, k)
+        return _product((logits if mask is None else logits.add_(mask[0, index])).softmax(1), v.T)
 
     return torch.cat(crew.share(head, range(query.shape[1])), dim=1).to(query.dtype)[None]
