@@ -50,6 +50,8 @@ stages:
       outs:
         - outputs/${item}/development_patients.json
         - outputs/${item}/held_out_patients.json
+        - outputs/${item}/development_details.json
+        - outputs/${item}/held_out_details.json
 
   embed:
     foreach: ${studies}
@@ -60,45 +62,91 @@ stages:
         - outputs/code.json
         - outputs/${item}/encoder.json
         - outputs/${item}/recordings.parquet
-      params:
-        - pipelines/${item}.yaml: [encoder]
       outs:
         - outputs/${item}/features
 
-  develop:
+  retrieve:
     foreach: ${studies}
     do:
-      desc: Nested cross-validation, and the final model, on the development patients.
-      cmd: speechgrade stage develop ${item}
+      desc: Get the development patients' features from Feast.
+      cmd: speechgrade stage retrieve ${item}
       deps:
         - outputs/code.json
         - outputs/${item}/development_patients.json
         - outputs/${item}/recordings.parquet
         - outputs/${item}/features
       params:
-        - pipelines/${item}.yaml: [synthetic, labels, tasks, aggregation, grid, folds]
+        - pipelines/${item}.yaml: [tasks]
+      outs:
+        - outputs/${item}/training
+
+  develop:
+    foreach: ${studies}
+    do:
+      desc: Nested cross-validation of the primary model, its calibration, and its final fit.
+      cmd: speechgrade stage develop ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/development_patients.json
+        - outputs/${item}/training
+      params:
+        - pipelines/${item}.yaml: [synthetic, labels, tasks, aggregation, encoder, model, folds, uncertainty]
       outs:
         - outputs/${item}/development
+
+  compare:
+    foreach: ${studies}
+    do:
+      desc: Develop each arm that has changed, on the same folds.
+      cmd: speechgrade stage compare ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/development_patients.json
+        - outputs/${item}/development_details.json
+        - outputs/${item}/training
+      params:
+        - pipelines/${item}.yaml: [labels, tasks, aggregation, encoder, model, folds, arms, analyses.pooled_repeats]
+      outs:
+        - outputs/${item}/arms
+
+  audit:
+    foreach: ${studies}
+    do:
+      desc: Repeats, a permutation test, a learning curve and the shortcut audit.
+      cmd: speechgrade stage audit ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/development_details.json
+        - outputs/${item}/training
+        - outputs/${item}/development
+      params:
+        - pipelines/${item}.yaml: [analyses]
+      outs:
+        - outputs/${item}/audit.json
 
   lock:
     foreach: ${studies}
     do:
-      desc: Hash the model, its feature spec, its data and its settings.
+      desc: Hash the model, its feature specs, its data, its settings and its arms.
       cmd: speechgrade stage lock ${item}
       deps:
         - outputs/code.json
         - outputs/${item}/development
+        - outputs/${item}/arms
       outs:
         - outputs/${item}/model
 
   evaluate:
     foreach: ${studies}
     do:
-      desc: Enter the look in the ledger, then grade the held-out patients.
+      desc: Enter the look in the ledger, then grade the held-out patients with the model and its arms.
       cmd: speechgrade stage evaluate ${item}
       deps:
         - outputs/code.json
         - outputs/${item}/model
+        - outputs/${item}/arms
+        - outputs/${item}/training
+        - outputs/${item}/development
         - outputs/${item}/held_out_patients.json
         - outputs/${item}/recordings.parquet
         - outputs/${item}/features
@@ -112,12 +160,19 @@ stages:
       deps:
         - outputs/code.json
         - outputs/${item}/visits.json
+        - outputs/${item}/development_details.json
+        - outputs/${item}/held_out_details.json
         - outputs/${item}/development
+        - outputs/${item}/arms
+        - outputs/${item}/audit.json
         - outputs/${item}/model
         - outputs/${item}/evaluation.json
+      params:
+        - pipelines/${item}.yaml: [analyses]
       outs:
         - reports/${item}/report.html
         - reports/${item}/figures
+        - reports/${item}/tables
         - reports/${item}/predictions.csv
         - reports/${item}/set_aside.csv
       metrics:

@@ -112,7 +112,7 @@ def test_a_kill_or_a_full_disk_keeps_finished_work_and_two_writers_finish_it(emb
         with closing(sqlite3.connect(tmp_path / CACHE, timeout=60)) as db:
             return db.execute("SELECT count(*) FROM embeddings").fetchone()[0]
 
-    full = start("full.parquet", "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (250_000,) * 2); ")
+    full = start("full.parquet", "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (450_000,) * 2); ")
     errors = full.communicate()[1]
     assert (full.returncode, "cannot be written" in errors, "Traceback" in errors) == (1, True, False)
     kept = stored()

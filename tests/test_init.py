@@ -22,7 +22,7 @@ def test_defaults_and_a_second_study(init, tmp_path):
     assert init()[0] == 0
     study = Study.read(tmp_path / "ws/pipelines/study.yaml")
     assert (study.labels, study.tasks, study.aggregation, study.synthetic) == (LABELS, TASKS, "concatenate", False)
-    assert (study.encoder.name, study.encoder.layers) == ("facebook/hubert-base-ls960", "search")
+    assert (study.encoder.name, study.encoder.layers) == ("facebook/hubert-base-ls960", "alternate")
     assert init("--study", "no-tasks", "--held-out", 0, edit=lambda row: row | {"task": ""})[0] == 0
     second = Study.read(tmp_path / "ws/pipelines/no-tasks.yaml")
     assert (second.tasks, second.aggregation, second.split.held_out) == ([], "mean", 0)

@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from speechgrade.core.encoders.encoder import Encoder
     from speechgrade.core.errors import DataError, SpeechgradeError
-    from speechgrade.core.search import nested_cv
+    from speechgrade.core.learning.nested import nested_cv
+    from speechgrade.core.learning.ordinal import OrdinalClassifier
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "Encoder", "SpeechgradeError", "nested_cv"]
+__all__ = ["DataError", "Encoder", "OrdinalClassifier", "SpeechgradeError", "nested_cv"]
 
 # Resolved on first use, so that the command starts without loading torch.
 _HOMES = {
     "DataError": "core.errors",
     "Encoder": "core.encoders.encoder",
+    "OrdinalClassifier": "core.learning.ordinal",
     "SpeechgradeError": "core.errors",
-    "nested_cv": "core.search",
+    "nested_cv": "core.learning.nested",
 }
 
 

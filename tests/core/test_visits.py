@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from speechgrade.core.manifest import Manifest
-from speechgrade.core.visits import aggregate, common_tasks, group_visits, identify
+from speechgrade.core.visits import aggregate, by_task, common_tasks, group_visits, identify
 
 
 def rows(**columns):
@@ -49,6 +49,8 @@ def test_a_mistyped_task_costs_only_its_own_visit():
 
 def test_aggregation_follows_the_task_order_and_averages_takes():
     embeddings, tasks = np.array([[10, 10], [1, 2], [3, 4]], np.float32), ["i", "a", "a"]
-    assert aggregate(embeddings, tasks, ["a", "i"], "concatenate").tolist() == [2, 3, 10, 10]
-    assert aggregate(embeddings, tasks, ["a", "i"], "mean").tolist() == [6, 6.5]
-    assert aggregate(embeddings, tasks, [], "mean").tolist() == pytest.approx([14 / 3, 16 / 3])
+    assert aggregate(by_task(embeddings[:, None], tasks, ["a", "i"])[None], "concatenate")[0].tolist() == [2, 3, 10, 10]
+    assert aggregate(by_task(embeddings[:, None], tasks, ["a", "i"])[None], "mean")[0].tolist() == [6, 6.5]
+    assert aggregate(by_task(embeddings[:, None], tasks, [])[None], "mean")[0].tolist() == pytest.approx(
+        [14 / 3, 16 / 3]
+    )

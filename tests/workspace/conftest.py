@@ -17,14 +17,16 @@ INSPECT = """
 import json, mlflow
 client = mlflow.MlflowClient("sqlite:///.speechgrade/mlflow/mlflow.db")
 versions = client.search_model_versions()
+runs = client.search_runs([client.get_experiment_by_name("study").experiment_id])
 print(json.dumps({
     "aliases": {alias: int(number) for alias, number in client.get_registered_model("study").aliases.items()},
     "locks": {v.version: v.tags["lock"] for v in versions},
     "locations": [client.get_model_version_download_uri("study", v.version) for v in versions],
     "runs": [
         {**run.data.to_dictionary(), "artifacts": [item.path for item in client.list_artifacts(run.info.run_id)]}
-        for run in client.search_runs([client.get_experiment_by_name("study").experiment_id])
+        for run in runs if "mlflow.parentRunId" not in run.data.tags
     ],
+    "children": {run.info.run_name: run.data.to_dictionary() for run in runs if "mlflow.parentRunId" in run.data.tags},
 }))
 """
 
@@ -56,6 +58,10 @@ class Shell:
         text = (self.root / path).read_text()
         assert old in text
         (self.root / path).write_text(text.replace(old, new))
+
+    def set_arms(self, *arms):
+        path = self.root / "pipelines/study.yaml"
+        path.write_text("\n  ".join([path.read_text().partition("\narms:")[0] + "\narms:", *arms]) + "\n")
 
     def commit(self):
         self("git", "add", "--all")
@@ -110,6 +116,8 @@ def study(terminal, clinic, tiny_encoder):
     options = ["--manifest", clinic / "manifest.csv", "--labels", ",".join(LABELS), "--encoder", tiny_encoder]
     terminal("speechgrade", "init", "ws", *options)
     shell = terminal.at(terminal.root / "ws")
+    shell.set_arms("paper: {classifier: logistic, layers: final}")
+    shell.edit("pipelines/study.yaml", "permutations: 199", "permutations: 19")
     shell.first_run = shell("speechgrade", "run")
     shell("dvc", "remote", "add", "--default", "store", terminal.root / "remote")
     shell.commit()

@@ -94,16 +94,18 @@ def test_held_out_labels_choose_nothing(study, copy, clinic):
     held_out = {name for name, side in sides(copy).items() if side == "held_out"}
     rows = read_rows(clinic / "manifest.csv")
     own_manifest(copy, clinic, [row | {"label": "poor"} if row["speaker"] in held_out else row for row in rows])
-    assert "Stage 'develop@study' didn't change" in copy("dvc", "repro").stdout
+    output = copy("dvc", "repro").stdout
+    assert all(f"Stage '{stage}@study' didn't change" in output for stage in ("develop", "compare", "audit", "lock"))
+    assert "No held-out patient is graded normal or reduced" in (copy.root / "reports/study/report.html").read_text()
     report, registry = copy.read("reports/study/metrics.json"), copy.registry()
     assert report["held_out"]["recall"]["normal"] is None
     assert (registry["aliases"], len(registry["runs"]), len(copy.looks())) == ({"champion": 1}, 2, 2)
 
 
 def test_the_papers_recipe_by_plain_dvc_repro_is_registered_but_not_promoted(copy):
-    copy.edit("pipelines/study.yaml", "layers: search", "layers: final")
+    copy.edit("pipelines/study.yaml", "layers: alternate", "layers: final")
     assert "Embedded 0 recordings" in copy("dvc", "repro").stderr
-    assert {fold["layer"] for fold in copy.read("reports/study/metrics.json")["folds"]} == {4}
+    assert {fold["model"]["layer"] for fold in copy.read("reports/study/metrics.json")["folds"]} == {4}
     assert copy.registry()["aliases"] == {"champion": 1, "challenger": 2}
 
 
@@ -155,7 +157,7 @@ def test_the_stores_are_rebuilt_from_outputs_and_records(study, copy, clinic):
 
 @pytest.mark.skipif(signal.getsignal(signal.SIGINT) == signal.SIG_IGN, reason="a background job ignores Ctrl-C")
 def test_ctrl_c_ends_a_run_cleanly(copy):
-    copy.edit("pipelines/study.yaml", "layers: search", "layers: final")
+    copy.edit("pipelines/study.yaml", "layers: alternate", "layers: final")
     options = {"cwd": copy.root, "env": copy.environment, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(["speechgrade", "run"], start_new_session=True, **options) as run:
         next(line for line in run.stderr if line.startswith("embed@study"))

@@ -29,7 +29,7 @@ def test_the_run_ends_with_a_report_and_a_champion(study):
     for side in ("development", "held_out"):
         assert [run["metrics"][f"{side}/{key}"] for key in METRICS] == [report[side][key] for key in METRICS]
     assert run["tags"]["lock"] == registry["locks"]["1"] == study.read("outputs/study/model/lock.json")["lock"]
-    assert {"figures", "folds.json", "report.html"} <= set(run["artifacts"])
+    assert {"figures", "tables", "report.html"} <= set(run["artifacts"])
     assert len(study.looks()) == 1
 
 
@@ -48,7 +48,9 @@ def test_predict_gives_what_the_evaluation_recorded(study, clinic):
     expected = recorded(study, "held_out")
     rows = [row for row in read_rows(clinic / "manifest.csv") if row["speaker"] in expected]
     grades = study.predict(write_rows(clinic / "held_out.csv", rows[::-1]))
-    assert [list(grade) for grade in grades] == [["speaker", "visit", "label", "probabilities"]] * 6
+    assert [list(grade) for grade in grades] == [
+        ["speaker", "visit", "label", "probabilities", "possible", "refer"]
+    ] * 6
     for grade in grades:
         assert [grade["probabilities"][x] for x in LABELS] == pytest.approx(expected[grade["speaker"]], abs=1e-9)
     assert [grade["label"] for grade in study.predict(clinic / "new.csv")] == ["reduced", "poor", "normal"]
@@ -109,6 +111,7 @@ print(model.predict(rows[["speaker", "task", "audio"]]).to_json(orient="records"
     assert done.returncode == 0, done.stderr.decode()
     for found, expected in zip(json.loads(done.stdout), study.predict(clinic / "new.csv"), strict=True):
         assert (found["speaker"], found["label"]) == (expected["speaker"], expected["label"])
+        assert (found["possible"].split(" | "), found["refer"]) == (expected["possible"], expected["refer"])
         assert {x: found[f"probability_{x}"] for x in LABELS} == pytest.approx(expected["probabilities"])
 
 
@@ -117,7 +120,7 @@ def test_feasts_own_command_loads_the_repo_and_serves_a_patient(copy):
     copy("feast", "-c", "features", "apply")
     view = f"study_patients_{copy.read('reports/study/metrics.json')['lineage']['feature_version']}"
     done = copy("feast", "-c", "features", "get-online-features", "-e", "patient=PLANTED003", "-f", f"{view}:embedding")
-    assert len(json.loads(done.stdout)["embedding"][0]) == len(TASKS) * 64
+    assert len(json.loads(done.stdout)["embedding"][0]) == 2 * len(TASKS) * 64
 
 
 def test_a_changed_model_does_not_load(copy, clinic):

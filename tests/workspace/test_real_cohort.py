@@ -11,6 +11,7 @@ def test_real_patients_from_audio_to_grades(terminal, real_data, tmp_path):
     options = ["--manifest", folder / "manifest.csv", "--labels", "control,als", "--encoder", REAL_ENCODER]
     terminal("speechgrade", "init", tmp_path / "als", *options)
     shell = terminal.at(tmp_path / "als")
+    shell.set_arms()
     shell("dvc", "repro")
     assert shell.read("reports/study/metrics.json")["development"]["macro_f1"] > 0.6
     held_out = {

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -36,7 +37,17 @@ class Segment:
 WHOLE = Segment()
 
 
+class Sound(NamedTuple):
+    waveform: Waveform
+    rate: int
+    """The file's own, in Hz."""
+
+
 def load(source: Path | bytes, segment: Segment = WHOLE) -> Waveform:
+    return decode(source, segment).waveform
+
+
+def decode(source: Path | bytes, segment: Segment = WHOLE) -> Sound:
     """Decode a file, or a file's bytes. An error's message reads on from the recording's name."""
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
@@ -45,13 +56,13 @@ def load(source: Path | bytes, segment: Segment = WHOLE) -> Waveform:
                 raise AudioError("is an empty file")
             file.seek(0)
             with av.open(file, mode="r", options={"format_whitelist": CONTAINERS}) as container:
-                waveform = _decode(container, segment, _declares_length(header))
+                sound = _decode(container, segment, _declares_length(header))
     except av.FFmpegError as error:
         raise AudioError(f"cannot be decoded as audio ({error.strerror})") from None
     except OSError as error:
         raise AudioError(f"cannot be read ({error.strerror})") from None
-    check(waveform)
-    return waveform
+    check(sound.waveform)
+    return sound
 
 
 def check(waveform: Waveform) -> None:
@@ -85,7 +96,7 @@ def _declares_length(header: bytes) -> bool:
     return header[:4] != b"RIFF" or 36 < int.from_bytes(header[4:], "little") < 0x7FFF0000
 
 
-def _decode(container: av.container.InputContainer, segment: Segment, declares_length: bool) -> Waveform:
+def _decode(container: av.container.InputContainer, segment: Segment, declares_length: bool) -> Sound:
     if not container.streams.audio or not container.streams.audio[0].codec_context:
         raise AudioError("holds no audio")
     stream = container.streams.audio[0]
@@ -114,7 +125,7 @@ def _decode(container: av.container.InputContainer, segment: Segment, declares_l
     blocks.clear()
     with np.errstate(invalid="ignore"):
         waveform -= np.float32(waveform.mean(dtype=np.float64))
-    return waveform if rate == SAMPLE_RATE else soxr.resample(waveform, rate, SAMPLE_RATE)
+    return Sound(waveform if rate == SAMPLE_RATE else soxr.resample(waveform, rate, SAMPLE_RATE), rate)
 
 
 def _frames(
@@ -122,7 +133,7 @@ def _frames(
 ) -> Iterator[av.AudioFrame]:
     """The stream in blocks, at its own rate.
 
-    PyAV's resampler would also convert the samples, but it keeps its threads and buffers until the garbage is collected.
+    PyAV's resampler could convert the samples too, but it keeps its threads and buffers until garbage is collected.
     """
     queue = av.AudioFifo()
     for packet in container.demux(stream):

@@ -3,6 +3,7 @@
 One SQLite file, so a write is atomic, a killed run keeps what it committed, and two writers take turns.
 """
 
+import json
 import sqlite3
 import zlib
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from speechgrade.core.files import FORMAT, file_digest, signature
 
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, signature TEXT, hash TEXT) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS probes (audio TEXT PRIMARY KEY, sound TEXT, samples INTEGER, silent INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS probes (audio TEXT PRIMARY KEY, facts TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS embeddings (
     version TEXT, audio TEXT, checksum INTEGER, vector BLOB, UNIQUE (version, audio)
 );
@@ -30,6 +31,9 @@ class Probe(NamedTuple):
     """A hash of the decoded samples, which is the same for a WAV and its FLAC."""
     samples: int
     silent: bool
+    rate: int
+    noise: list[float | None]
+    """As `acoustics.background` gives it."""
 
 
 class Cache:
@@ -76,11 +80,11 @@ class Cache:
         return hashes
 
     def probe(self, audio: str) -> Probe | None:
-        row = self._one("SELECT sound, samples, silent FROM probes WHERE audio = ?", audio)
-        return Probe(row[0], row[1], bool(row[2])) if row else None
+        row = self._one("SELECT facts FROM probes WHERE audio = ?", audio)
+        return Probe(*json.loads(row[0])) if row else None
 
     def add_probes(self, probes: dict[str, Probe]) -> None:
-        self._insert("probes", [(audio, *probe) for audio, probe in probes.items()])
+        self._insert("probes", [(audio, json.dumps(probe)) for audio, probe in probes.items()])
 
     def embedding(self, version: str, audio: str) -> NDArray[np.float32] | None:
         """None if it was never stored, or if what is stored is damaged."""

@@ -7,8 +7,8 @@ from typing import Literal
 import pandas as pd
 
 from speechgrade.core.errors import Fault, did_you_mean, name_rows
-from speechgrade.core.manifest import Manifest, respell
-from speechgrade.core.recordings import NO_ROWS, SILENT, Inspection, blank_fault
+from speechgrade.core.manifest import NO_ROWS, Manifest, respell
+from speechgrade.core.recordings import SILENT, Inspection, blank_fault
 from speechgrade.core.splits import SIDES
 from speechgrade.core.visits import filled_columns, identify
 

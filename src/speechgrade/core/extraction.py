@@ -1,7 +1,7 @@
 """Brings the cache up to date for a set of recordings."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from speechgrade.core.audio import Waveform
 from speechgrade.core.cache import Cache
@@ -30,7 +30,7 @@ def extract(encoder: Encoder, recordings: Iterable[Recording], cache: Cache) -> 
 
     # The encoder sorts only what it has read ahead. Sorting everything spares a GPU nearly all of its padding.
     new.sort(key=length, reverse=True)
-    embeddings = encoder.stream(threaded_map(_load, map(distinct.__getitem__, new)))
+    embeddings = encoder.stream(waveforms(map(distinct.__getitem__, new)))
     rows: list[tuple[str, str, Array]] = []
     committed = time.monotonic()
     for key, layers in zip(new, progress(embeddings, "Embedding", len(new), "recordings"), strict=True):
@@ -42,8 +42,12 @@ def extract(encoder: Encoder, recordings: Iterable[Recording], cache: Cache) -> 
     return len(new)
 
 
+def waveforms(recordings: Iterable[Recording]) -> Iterator[Waveform]:
+    return threaded_map(_load, recordings)
+
+
 def _load(recording: Recording) -> Waveform:
     try:
-        return recording.load()
+        return recording.decode().waveform
     except AudioError as error:
         raise AudioError(f"{recording.file} {error}.") from None

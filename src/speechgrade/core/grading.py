@@ -1,7 +1,6 @@
 """Grades visits from their audio."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +9,14 @@ from speechgrade.core import audio
 from speechgrade.core.audio import Segment, Waveform
 from speechgrade.core.encoders.encoder import Encoder
 from speechgrade.core.errors import AudioError, DataError, Fault, IntegrityError, ManifestError
+from speechgrade.core.files import Record
 from speechgrade.core.lock import ENCODER_FOLDER
 from speechgrade.core.manifest import Manifest
 from speechgrade.core.model import Model
 from speechgrade.core.parallel import threaded_map
 from speechgrade.core.progress import progress
 from speechgrade.core.recordings import SILENT, audio_cells, blank_faults, parse_segment
-from speechgrade.core.visits import Visit, aggregate, filled_columns, group_visits, identify, unused_task_notes
-
-
-@dataclass(frozen=True)
-class Grade:
-    visit: Visit
-    label: str
-    probabilities: dict[str, float]
+from speechgrade.core.visits import by_task, filled_columns, group_visits, identify, unused_task_notes
 
 
 class Grader:
@@ -31,16 +24,16 @@ class Grader:
 
     def __init__(self, folder: Path) -> None:
         self.model = model = Model.load(folder)
-        spec, bundled = model.feature_spec, folder / ENCODER_FOLDER
-        name = bundled if bundled.is_dir() else model.encoder["name"]
-        self.encoder = Encoder(name, spec.layer, spec.precision, revision=model.encoder["revision"] or "main")
-        if self.encoder.specs != [spec]:
+        specs, bundled = model.feature_specs, folder / ENCODER_FOLDER
+        name, layers = bundled if bundled.is_dir() else model.encoder["name"], [spec.layer for spec in specs]
+        self.encoder = Encoder(name, layers, specs[0].precision, revision=model.encoder["revision"] or "main")
+        if self.encoder.specs != specs:
             raise IntegrityError(
                 f"Encoder {name} gives feature version {self.encoder.specs[0].version}, but the model was trained on "
-                f"{spec.version}. Its weights or settings have changed."
+                f"{specs[0].version}. Its weights or settings have changed."
             )
 
-    def grade(self, manifest: Manifest, source: Callable[[str], Path | bytes]) -> tuple[list[Grade], list[str]]:
+    def grade(self, manifest: Manifest, source: Callable[[str], Path | bytes]) -> tuple[list[Record], list[str]]:
         """A grade for each visit, and notes for the user. `source` gives the audio that a row's `path` names.
 
         If any row or visit is unusable, nothing is graded and the error lists them all.
@@ -80,11 +73,9 @@ class Grader:
             raise ManifestError(manifest.source, faults, "Nothing was graded.")
         grades = []
         for visit in visits:
-            recordings = np.concatenate([embeddings[row] for row in visit.rows])
-            vector = aggregate(recordings, rows["task"][visit.rows], model.tasks, model.aggregation)
-            chances = model.classifier.probabilities(vector[None])[0]
-            probabilities = dict(zip(model.labels, chances.tolist(), strict=True))
-            grades.append(Grade(visit, model.labels[chances.argmax()], probabilities))
+            blocks = by_task(np.stack([embeddings[row] for row in visit.rows]), rows["task"][visit.rows], model.tasks)
+            (grade,) = model.grades(model.probabilities(blocks[None]))
+            grades.append({"speaker": visit.patient, "visit": visit.name or None, **grade})
         return grades, unused_task_notes(rows, model.tasks)
 
 

@@ -1,4 +1,4 @@
-"""A model's lock: one hash of its weights, feature spec, data version and settings. Standard library only."""
+"""A model's lock: one hash of its weights, feature specs, data version, settings and arms. Standard library only."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def compute_lock(folder: Path) -> Record:
     del description["encoder"]
     parts = {
         "model": digest([file_digest(folder / WEIGHTS), description]),
-        **{key: description[key] for key in ("study", "feature_spec", "data_version", "settings")},
+        **{key: description[key] for key in ("study", "feature_specs", "data_version", "settings", "declared")},
     }
     return {"lock": digest(parts), **parts}
 

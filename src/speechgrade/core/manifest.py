@@ -1,7 +1,6 @@
 """Reads a manifest as a table of text. `007`, `7` and `NA` stay three different things."""
 
 import csv
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +9,10 @@ from pathlib import Path
 import pandas as pd
 
 from speechgrade.core.errors import DataError, Fault, ManifestError, did_you_mean
+from speechgrade.core.text import column_name, tidy
 
 REQUIRED = ("path", "speaker")
+NO_ROWS = Fault((), "rows", "there are no rows below the header.")
 MAX_BYTES = 1 << 30
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20
@@ -38,17 +39,17 @@ def locate(manifest: Path, path: str) -> Path:
     return manifest.parent / path.replace("\\", "/")
 
 
-def read_manifest(source: Path) -> Manifest:
-    grid, decimal = _read_grid(source)
-    top = _header_index(grid)
+def read_manifest(source: Path, required: Sequence[str] = REQUIRED) -> Manifest:
+    grid, decimal = _read_grid(source, required)
+    top = _header_index(grid, required)
     if top is None:
-        first = [_column_name(cell) for cell in next((row for row in grid if any(row)), [])]
+        first = [column_name(cell) for cell in next((row for row in grid if any(row)), [])]
         found = f"The first row has: {', '.join(first)[:200]}." if first else "The file is empty."
-        missing = [name for name in REQUIRED if name not in first]
+        missing = [name for name in required if name not in first]
         hints = "".join(did_you_mean(name, first).replace("Did you mean", "Is it") for name in missing)
-        message = f"there is no column named {' or '.join(missing or REQUIRED)}. {found}{hints}"
+        message = f"there is no column named {' or '.join(missing or required)}. {found}{hints}"
         raise ManifestError(source, [Fault((), "columns", message)])
-    header = [_column_name(cell) for cell in grid[top]]
+    header = [column_name(cell) for cell in grid[top]]
     while not header[-1]:
         header.pop()
     width = len(header)
@@ -72,12 +73,12 @@ def read_manifest(source: Path) -> Manifest:
     body = [(cells + [""] * width)[:width] for cells in rows.values()]
     table = pd.DataFrame(body, index=list(rows), columns=header, dtype=object)[[name for name in header if name]]
     # Paths must stay as the file system spells them.
-    return Manifest(source, as_text(table).assign(path=table["path"]), decimal)
+    return Manifest(source, as_text(table).assign(**table.filter(["path"])), decimal)
 
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
     """Every cell as trimmed text, with accented letters in one form: macOS and Windows spell them differently."""
-    return _strings(frame).map(lambda cell: unicodedata.normalize("NFC", cell.strip()))
+    return _strings(frame).map(tidy)
 
 
 def _strings(frame: pd.DataFrame) -> pd.DataFrame:
@@ -90,21 +91,17 @@ def respell(values: "pd.Series[str]", known: Sequence[str]) -> "pd.Series[str]":
     return values.map(lambda value: value if value in known else spelling.get(value.casefold(), value))
 
 
-def _column_name(cell: str) -> str:
-    return "_".join(cell.casefold().split())
-
-
-def _header_index(grid: Grid) -> int | None:
+def _header_index(grid: Grid, required: Sequence[str]) -> int | None:
     """Rows above the header are a title."""
-    headers = (i for i, row in enumerate(grid[:HEADER_WITHIN]) if set(REQUIRED) <= set(map(_column_name, row)))
+    headers = (i for i, row in enumerate(grid[:HEADER_WITHIN]) if set(required) <= set(map(column_name, row)))
     return next(headers, None)
 
 
-def _read_grid(source: Path) -> tuple[Grid, str]:
+def _read_grid(source: Path, required: Sequence[str]) -> tuple[Grid, str]:
     """The file's cells, and its decimal mark."""
     suffix = source.suffix.lower()
     if suffix not in (".csv", ".tsv", ".txt", ".xlsx", ".parquet"):
-        raise DataError(f"{source} is not a manifest: it must be a .csv, .tsv, .xlsx or .parquet file.")
+        raise DataError(f"{source} is not a table: it must be a .csv, .tsv, .xlsx or .parquet file.")
     try:
         if source.stat().st_size > MAX_BYTES:
             raise DataError(f"{source} is larger than the limit of {MAX_BYTES >> 30} GiB for a manifest.")
@@ -116,7 +113,9 @@ def _read_grid(source: Path) -> tuple[Grid, str]:
         with source.open(encoding="utf-8-sig", newline="") as file:
             lines = file.readlines()
         candidates = (
-            d for d in DELIMITERS if _header_index([*csv.reader(lines[:HEADER_WITHIN], delimiter=d)]) is not None
+            d
+            for d in DELIMITERS
+            if _header_index([*csv.reader(lines[:HEADER_WITHIN], delimiter=d)], required) is not None
         )
         delimiter = next(candidates, "\t" if suffix == ".tsv" else ",")
         # Strict, because a stray quote would otherwise swallow every later row into one cell.

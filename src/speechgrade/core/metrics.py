@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 METRICS = ("accuracy", "macro_f1", "balanced_accuracy", "qwk")
+REGRESSION_METRICS = ("pearson", "spearman", "mae")
 RESAMPLES = 10_000
 BOOTSTRAP_SEED = 20260917
 Z_95 = 1.959963984540054
@@ -53,39 +54,88 @@ def intervals(matrix: Codes) -> dict[str, list[float | None]]:
     rng = np.random.default_rng(BOOTSTRAP_SEED)
     # Resampling a class's patients is a multinomial draw from its row.
     rows = [rng.multinomial(row.sum(), row / max(row.sum(), 1), RESAMPLES) for row in matrix]
-    bounds = {name: np.percentile(values, [2.5, 97.5]) for name, values in scores(np.stack(rows, axis=1)).items()}
-    bounds["accuracy"] = np.array(wilson(int(matrix.trace()), int(matrix.sum())))
-    return {name: [_number(bound) for bound in pair] for name, pair in bounds.items()}
+    bounds = {name: percentiles(values) for name, values in scores(np.stack(rows, axis=1)).items()}
+    return bounds | {"accuracy": [*wilson(int(matrix.trace()), int(matrix.sum()))]}
 
 
-def probability_above_chance(matrix: ArrayLike) -> float:
-    """That balanced accuracy beats guessing, under Jeffreys' prior for each class's recall.
+def percentiles(resampled: Floats) -> list[float | None]:
+    """The middle 95% of the resamples for which a figure is defined."""
+    defined = resampled[np.isfinite(resampled)]
+    return [float(bound) for bound in np.percentile(defined, [2.5, 97.5])] if len(defined) else [None, None]
+
+
+def exact(hits: int, total: int) -> list[float] | None:
+    """Clopper and Pearson's 95% interval."""
+    from scipy.special import betaincinv
+
+    if not total:
+        return None
+    low = betaincinv(hits, total - hits + 1, 0.025) if hits else 0
+    return [float(low), float(betaincinv(hits + 1, total - hits, 0.975) if hits < total else 1)]
+
+
+def posterior(matrix: ArrayLike) -> Floats:
+    """Draws of balanced accuracy, under Jeffreys' prior for the recall of each class that has patients.
 
     Unlike the bootstrap, this stays unsure about a class with 2 of 2 correct.
     """
     counts = np.asarray(matrix)
-    hits = counts.diagonal()
-    recalls = np.random.default_rng(0).beta(hits + 0.5, counts.sum(1) - hits + 0.5, (RESAMPLES, len(hits)))
-    return float((recalls.mean(1) > 1 / len(hits)).mean())
+    hits, actual = counts.diagonal()[counts.any(1)], counts.sum(1)[counts.any(1)]
+    return np.asarray(np.random.default_rng(0).beta(hits + 0.5, actual - hits + 0.5, (RESAMPLES, len(hits))).mean(1))
+
+
+def probability_above_chance(matrix: ArrayLike) -> float:
+    """That balanced accuracy beats guessing."""
+    return float((posterior(matrix) > 1 / len(np.asarray(matrix))).mean())
 
 
 def summarise(truth: ArrayLike, predicted: ArrayLike, labels: Sequence[str]) -> dict[str, Any]:
     """Everything reported about one set of predictions. A figure that is not defined is None."""
     matrix = confusion(truth, predicted, len(labels))
-    actual = matrix.sum(1)
-    return {
+    hits, actual = matrix.diagonal().tolist(), matrix.sum(1)
+    summary = {
         **plain_scores(matrix),
         "intervals": intervals(matrix),
+        "accuracy_exact_interval": exact(sum(hits), int(actual.sum())),
+        "balanced_accuracy_credible_interval": percentiles(posterior(matrix)),
         "patients": int(actual.sum()),
         "majority_accuracy": float(actual.max() / actual.sum()),
-        "recall": {label: float(matrix[i, i] / actual[i]) if actual[i] else None for i, label in enumerate(labels)},
         "confusion": matrix.tolist(),
+    }
+    for name, totals in (("recall", actual.tolist()), ("precision", matrix.sum(0).tolist())):
+        rows = list(zip(labels, hits, totals, strict=True))
+        summary[name] = {label: right / total if total else None for label, right, total in rows}
+        summary[f"{name}_intervals"] = {label: exact(right, total) for label, right, total in rows}
+    return summary
+
+
+def summarise_regression(truth: ArrayLike, predicted: ArrayLike) -> dict[str, Any]:
+    """Pearson's and Spearman's correlations and the mean absolute error, with bootstrap intervals."""
+    from scipy.stats import rankdata
+
+    pairs = np.array([truth, predicted], np.float64)
+    rng, patients = np.random.default_rng(BOOTSTRAP_SEED), pairs.shape[1]
+
+    def correlation(values: Floats) -> Floats:
+        a, b = values - values.mean(-1, keepdims=True)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            found = (a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
+        return np.where(np.ptp(values, axis=-1).all(0), found, np.nan)
+
+    def measure(values: Floats) -> list[Floats]:
+        return [correlation(values), correlation(rankdata(values, axis=-1)), np.abs(values[0] - values[1]).mean(-1)]
+
+    draws = np.hstack([measure(pairs[:, rng.integers(patients, size=(RESAMPLES // 10, patients))]) for _ in range(10)])
+    return {
+        **dict(zip(REGRESSION_METRICS, map(number, measure(pairs)), strict=True)),
+        "intervals": dict(zip(REGRESSION_METRICS, map(percentiles, draws), strict=True)),
+        "patients": patients,
     }
 
 
 def plain_scores(matrix: Codes) -> dict[str, float | None]:
-    return {name: _number(value) for name, value in scores(matrix).items()}
+    return {name: number(value) for name, value in scores(matrix).items()}
 
 
-def _number(value: Any) -> float | None:
+def number(value: Any) -> float | None:
     return float(value) if np.isfinite(value) else None

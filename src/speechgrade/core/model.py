@@ -1,18 +1,18 @@
 """A fitted model, with all that serving needs to compute what training computed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors.numpy import load, save
-
-from speechgrade.core.classifier import Classifier
 from speechgrade.core.encoders.spec import FeatureSpec
 from speechgrade.core.errors import DataError
-from speechgrade.core.files import digest, read_record, short, write_record
+from speechgrade.core.files import Record, digest, read_record, short, write_record
+from speechgrade.core.learning.classifier import Classifier
+from speechgrade.core.learning.uncertainty import Uncertainty
 from speechgrade.core.lock import DESCRIPTION, WEIGHTS, verify_lock
-from speechgrade.core.visits import Aggregation
+from speechgrade.core.metrics import Floats
+from speechgrade.core.visits import Aggregation, Blocks, aggregate
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,35 @@ class Model:
     aggregation: Aggregation
     encoder: dict[str, Any]
     """`name`, and the hub's commit as `revision`, which is None for a folder."""
-    feature_spec: FeatureSpec
+    feature_specs: list[FeatureSpec]
+    """One for each layer that it takes."""
     data_version: str
     settings: dict[str, Any]
+    declared: Record
+    """What else was settled before the held-out patients were seen: each arm's hash, and any analysis of them."""
     seen: list[str]
-    """The training patients, as `seen_marks` gives them."""
+    """The training patients, as `seen_marks` gives them. They also fitted the uncertainty and the arms."""
+    uncertainty: Uncertainty
     classifier: Classifier
+
+    @property
+    def versions(self) -> list[str]:
+        return [spec.version for spec in self.feature_specs]
+
+    def probabilities(self, blocks: Blocks) -> Floats:
+        return self.uncertainty.probabilities(self.classifier.logits(aggregate(blocks, self.aggregation)))
+
+    def grades(self, probabilities: Floats) -> list[Record]:
+        """For each patient: `label`, `probabilities`, the conformal set as `possible`, and `refer`."""
+        return [
+            {
+                "label": self.labels[chances.argmax()],
+                "probabilities": dict(zip(self.labels, chances.tolist(), strict=True)),
+                "possible": [label for label, kept in zip(self.labels, members, strict=True) if kept],
+                "refer": bool(members.sum() >= self.uncertainty.refer_from),
+            }
+            for chances, members in zip(probabilities, self.uncertainty.sets(probabilities), strict=True)
+        ]
 
     def saw(self, patient: str) -> bool:
         return seen_marks([patient], self.data_version)[0] in self.seen
@@ -39,20 +62,26 @@ class Model:
             raise DataError(f"The model was trained on {', '.join(seen)}, so it cannot be scored on them as unseen.")
 
     def save(self, folder: Path) -> None:
-        description = {**vars(self), "feature_spec": asdict(self.feature_spec)}
-        del description["classifier"]
+        description = {key: value for key, value in vars(self).items() if key != "classifier"}
+        description |= {"feature_specs": [*map(asdict, self.feature_specs)], "uncertainty": asdict(self.uncertainty)}
         write_record(folder / DESCRIPTION, description)
-        (folder / WEIGHTS).write_bytes(save(self.classifier.arrays()))
+        self.classifier.save(folder / WEIGHTS)
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
         """Only a locked model loads, and only as it was locked."""
         verify_lock(folder)
         description = read_record(folder / DESCRIPTION)
-        description["feature_spec"] = FeatureSpec(**description["feature_spec"])
-        return cls(**description, classifier=Classifier.from_arrays(load((folder / WEIGHTS).read_bytes())))
+        description["feature_specs"] = [FeatureSpec(**spec) for spec in description["feature_specs"]]
+        description["uncertainty"] = Uncertainty(**description["uncertainty"])
+        return cls(**description, classifier=Classifier.load(folder / WEIGHTS))
 
 
 def seen_marks(patients: Iterable[str], data_version: str) -> list[str]:
     """Hashes, so that a shared model shows no list of names."""
     return sorted(short(digest([data_version, patient])) for patient in patients)
+
+
+def input_version(versions: Sequence[str]) -> str:
+    """One name for the feature versions of a model's layers."""
+    return versions[0] if len(versions) == 1 else short(digest(list(versions)))

@@ -5,20 +5,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from speechgrade.core.files import Record, atomic
-from speechgrade.core.metrics import Floats
 
 
-def prediction_rows(patients: Sequence[Record], probabilities: Floats, labels: Sequence[str]) -> list[Record]:
+def prediction_rows(patients: Sequence[Record], grades: Sequence[Record]) -> list[Record]:
+    """`grades` are as `Model.grades` gives them."""
     return [
         {
             "speaker": patient["patient"],
             "visit": patient["visit"],
             "label": patient["label"],
-            "predicted": labels[row.argmax()],
-            **{f"probability_{label}": value for label, value in zip(labels, row.tolist(), strict=True)},
+            "predicted": grade["label"],
         }
-        for patient, row in zip(patients, probabilities, strict=True)
+        | flat(grade)
+        for patient, grade in zip(patients, grades, strict=True)
     ]
+
+
+def flat(grade: Record) -> Record:
+    """A grade's uncertainty, as cells of a table."""
+    chances = {f"probability_{label}": value for label, value in grade["probabilities"].items()}
+    return chances | {"possible": " | ".join(grade["possible"]), "refer": grade["refer"]}
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Record]) -> None:

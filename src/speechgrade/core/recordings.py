@@ -7,16 +7,15 @@ from dataclasses import astuple, dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from speechgrade.core import audio
-from speechgrade.core.audio import WHOLE, Segment, Waveform
+from speechgrade.core import acoustics, audio
+from speechgrade.core.audio import WHOLE, Segment, Sound
 from speechgrade.core.cache import Cache, Probe
 from speechgrade.core.errors import AudioError, DataError, Fault, ManifestError
 from speechgrade.core.files import digest, file_digest, signature
-from speechgrade.core.manifest import REQUIRED, Manifest
+from speechgrade.core.manifest import NO_ROWS, REQUIRED, Manifest
 from speechgrade.core.parallel import threaded_map
 from speechgrade.core.progress import progress
 
-NO_ROWS = Fault((), "rows", "there are no rows below the header.")
 SILENT = "is silent"
 
 
@@ -31,12 +30,12 @@ class Recording:
         """Names the content, whatever the file is called."""
         return self.file_hash if self.segment == WHOLE else digest([self.file_hash, astuple(self.segment)])
 
-    def load(self) -> Waveform:
-        waveform = audio.load(self.file, self.segment)
+    def decode(self) -> Sound:
+        sound = audio.decode(self.file, self.segment)
         # Otherwise the new sound would be stored under the old content's name.
         if _hash_now(self.file, signature(self.file)) != self.file_hash:
             raise AudioError("changed while it was being read; run again")
-        return waveform
+        return sound
 
 
 @lru_cache(maxsize=64)
@@ -142,7 +141,8 @@ def parse_segment(start: str, end: str, channel: str, decimal: str = ".") -> Seg
 
 def _probe(recording: Recording) -> Probe | AudioError:
     try:
-        waveform = recording.load()
+        waveform, rate = recording.decode()
     except AudioError as error:
         return error
-    return Probe(hashlib.sha256(waveform.data).hexdigest(), len(waveform), audio.is_silent(waveform))
+    sound = hashlib.sha256(waveform.data).hexdigest()
+    return Probe(sound, len(waveform), audio.is_silent(waveform), rate, acoustics.background(waveform))

@@ -18,7 +18,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        known = cls.model_fields
+        known, values = cls.model_fields, {} if values == "" else values  # YAML's way to write an empty section.
         if isinstance(values, dict) and (unknown := [key for key in values if key not in known]):
             raise ValueError(" ".join(f"'{key}' is not a setting.{did_you_mean(str(key), known)}" for key in unknown))
         return values
@@ -39,7 +39,10 @@ class Settings(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             lines = [
-                f"  {'.'.join(map(str, fault['loc'])) or 'top level'}: {fault['msg'].removeprefix('Value error, ')}"
+                "  "
+                + ": ".join(
+                    filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")])
+                )
                 for fault in error.errors()
             ]
             raise DataError("\n".join([f"{source} has faults:", *lines])) from None

@@ -1,19 +1,37 @@
 """A study's settings: one file in `pipelines/`."""
 
-import unicodedata
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, field_validator, model_validator
 
-from speechgrade.core.errors import DataError
+from speechgrade.core.errors import DataError, did_you_mean
+from speechgrade.core.learning.recipes import REGRESSION, RESNET, Family, Grid, Recipe
 from speechgrade.core.settings import Fraction, Settings
-
-Name = Annotated[str, Field(min_length=1), AfterValidator(lambda text: unicodedata.normalize("NFC", text))]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-ClassWeight = Literal["uniform", "balanced"]
+from speechgrade.core.text import column_name, label_problem, tidy
 
 DEFAULT_ENCODER = "facebook/hubert-base-ls960"
+PRIMARY = "primary"
+MAX_REPEATS, MAX_PERMUTATIONS = 100, 9999
+
+
+def _one_message(value: Any, handler: Any) -> Any:
+    try:
+        return handler(value)
+    except ValueError:
+        raise ValueError("must be alternate, final, or a list of layers such as [4, 8]") from None
+
+
+Name = Annotated[str, Field(min_length=1), AfterValidator(tidy)]
+Column = Annotated[Name, AfterValidator(column_name)]
+Seed = Annotated[int, Field(ge=0, lt=2**32 - MAX_REPEATS)]
+Repeats = Annotated[int, Field(ge=0, le=MAX_REPEATS)]
+Layers = Annotated[
+    Literal["alternate", "final"] | Annotated[list[int], Field(min_length=1)], WrapValidator(_one_message)
+]
+Combination = Literal["blend", "choose"]
 
 
 class CohortSettings(Settings):
@@ -28,43 +46,98 @@ class SplitSettings(Settings):
 class EncoderSettings(Settings):
     name: Name = DEFAULT_ENCODER
     revision: Name = "main"
-    layers: Literal["search", "final"] | Annotated[list[int], Field(min_length=1)] = "search"
+    layers: Layers = "alternate"
     precision: Literal["exact", "fast"] = "exact"
 
-    @field_validator("layers", mode="wrap")
-    @classmethod
-    def _one_message(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return handler(value)
-        except ValueError:
-            raise ValueError("must be search, final, or a list of layers such as [4, 8]") from None
+    @property
+    def key(self) -> str:
+        return f"{self.name}@{self.revision}"
 
     def candidates(self, depth: int) -> list[int]:
-        """The layers that the inner folds choose from.
-
-        Neighbouring layers hold much the same, and each candidate is one more chance to fit noise, so the search
-        takes every second one.
-        """
-        if self.layers == "search":
+        """The layers on offer. Neighbouring layers hold much the same, so by default it is every second one."""
+        if self.layers == "alternate":
             return sorted(range(depth, 0, -2)) or [0]
         if self.layers == "final":
             return [depth]
         if outside := [layer for layer in self.layers if not -depth - 1 <= layer <= depth]:
-            raise DataError(f"encoder.layers names layer {outside[0]}, and {self.name} has layers 0 to {depth}.")
+            raise DataError(f"`layers` names layer {outside[0]}, and {self.name} has layers 0 to {depth}.")
         return sorted({layer % (depth + 1) for layer in self.layers})
 
 
-class Grid(Settings):
-    """By default the first paper's 16 configurations."""
-
-    components: Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1)] = [10, 20]
-    C: Annotated[list[Annotated[float, Field(gt=0)]], Field(min_length=1)] = [0.001, 0.01, 0.1, 1.0]
-    class_weight: Annotated[list[ClassWeight], Field(min_length=1)] = ["uniform", "balanced"]
+class ModelSettings(Settings):
+    classifier: Family = "ridge"
+    combine_layers: Combination = "blend"
+    grid: Grid = Grid()
 
 
 class FoldSettings(Settings):
     count: Annotated[int, Field(ge=3)] = 5
     seed: Seed = 0
+
+
+class UncertaintySettings(Settings):
+    coverage: Annotated[float, Field(ge=0.5, lt=1)] = 0.9
+    refer_from: Annotated[int, Field(ge=2)] = 2
+
+
+class AnalysisSettings(Settings):
+    repeats: Repeats = 5
+    pooled_repeats: Repeats = 0
+    permutations: Annotated[int, Field(ge=0, le=MAX_PERMUTATIONS)] = 199
+    learning_curve: list[Annotated[float, Field(gt=0, lt=1)]] = [0.4, 0.6, 0.8]
+    shortcuts: list[Column] = []
+    raters: list[Column] = []
+
+    @field_validator("raters")
+    @classmethod
+    def _raters(cls, raters: list[str]) -> list[str]:
+        if raters and len(set(raters)) < max(len(raters), 2):
+            raise ValueError("give two or more different columns, or none")
+        return raters
+
+
+class Arm(Settings):
+    """What differs from the model that the arm is `like`."""
+
+    like: Name = PRIMARY
+    classifier: Literal[Family, "regression", "resnet18"] | None = None
+    grid: Grid = Grid()
+    encoder: Name | None = None
+    revision: Name | None = None
+    layers: Layers | None = None
+    combine_layers: Combination | None = None
+    aggregation: Literal["concatenate", "mean", "shuffle"] | None = None
+    column: Column | None = None
+    collapse: dict[Name, Name] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The primary model or an arm, with nothing left to inherit."""
+
+    like: str | None
+    encoder: EncoderSettings
+    aggregation: Literal["concatenate", "mean", "shuffle"]
+    recipe: Recipe
+    column: str | None = None
+    """What it learns, if not the label."""
+    collapse: dict[str, str] | None = None
+    """Each finer label, in order of severity, and the study's label that it falls in."""
+
+    def varied(self, arm: Arm) -> "Plan":
+        encoder = {"name": arm.encoder, "revision": arm.revision or (arm.encoder and "main"), "layers": arm.layers}
+        classifier = arm.classifier or self.recipe.classifier
+        grid = (self.recipe.grid if classifier == self.recipe.classifier else {}) | arm.grid.given
+        blend = arm.combine_layers == "blend" if arm.combine_layers else self.recipe.blend
+        plan = Plan(
+            arm.like,
+            self.encoder.model_copy(update={key: value for key, value in encoder.items() if value}),
+            arm.aggregation or self.aggregation,
+            Recipe.of(classifier, grid, blend=blend),
+            self.column,
+            self.collapse,
+        )
+        return replace(plan, column=arm.column, collapse=arm.collapse) if arm.column or arm.collapse else plan
 
 
 class Study(Settings):
@@ -78,8 +151,53 @@ class Study(Settings):
     cohort: CohortSettings
     split: SplitSettings
     encoder: EncoderSettings
-    grid: Grid
+    model: ModelSettings
     folds: FoldSettings
+    uncertainty: UncertaintySettings
+    arms: Annotated[dict[str, Arm], BeforeValidator(lambda arms: arms or {})]
+    analyses: AnalysisSettings
+
+    @cached_property
+    def plans(self) -> dict[str, Plan]:
+        """The primary model's, then each arm's."""
+        model, name = self.model, PRIMARY
+        try:
+            recipe = Recipe.of(model.classifier, model.grid.given, blend=model.combine_layers == "blend")
+            plans = {PRIMARY: Plan(None, self.encoder, self.aggregation, recipe)}
+            for name, arm in self.arms.items():
+                if name in plans or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name):
+                    raise DataError(f"a name is up to 40 small letters, digits, - and _, and is not '{PRIMARY}'")
+                if arm.like not in plans:
+                    raise DataError(f"`like` must name an arm above it, or {PRIMARY}.{did_you_mean(arm.like, plans)}")
+                plans[name] = self._checked(plans[arm.like].varied(arm), plans[arm.like])
+        except DataError as error:
+            raise DataError(f"{'model' if name not in self.arms else f'arms.{name}'}: {error}") from None
+        return plans
+
+    @property
+    def encoders(self) -> list[EncoderSettings]:
+        """Each different use of an encoder. The primary model's is first."""
+        used = [plan.encoder for plan in self.plans.values() if plan.recipe.classifier != RESNET]
+        return [each for index, each in enumerate(used) if each not in used[:index]]
+
+    def _checked(self, plan: Plan, like: Plan) -> Plan:
+        classifier = plan.recipe.classifier
+        if like.recipe.classifier in (REGRESSION, RESNET) and classifier != like.recipe.classifier:
+            raise DataError(f"only another {like.recipe.classifier} can be `like` one")
+        if classifier == REGRESSION and (not plan.column or plan.collapse):
+            raise DataError("a regression needs the `column` of its score, and no `collapse`")
+        if classifier != REGRESSION and bool(plan.column) != bool(plan.collapse):
+            raise DataError("finer labels need both their `column` and `collapse`, which maps each to a label")
+        if plan.collapse and set(plan.collapse.values()) != set(self.labels):
+            raise DataError(f"`collapse` must map the finer labels onto all of {', '.join(self.labels)}, and no others")
+        if plan.aggregation != self.aggregation and len(self.tasks) < 2:
+            raise DataError("another aggregation needs two tasks or more")
+        return plan
+
+    @model_validator(mode="after")
+    def _plans_hold(self) -> Self:
+        self.plans  # noqa: B018 (raises if they do not)
+        return self
 
     @field_validator("labels")
     @classmethod
@@ -101,9 +219,3 @@ class Study(Settings):
         if how == "concatenate" and info.data.get("tasks") == []:
             raise ValueError("concatenate needs a list of tasks; without tasks, use mean")
         return how
-
-
-def label_problem(labels: Sequence[str]) -> str | None:
-    if len(labels) < 2 or not all(labels) or len({label.casefold() for label in labels}) < len(labels):
-        return "give two or more different labels, in order of severity, such as normal,reduced,poor"
-    return None

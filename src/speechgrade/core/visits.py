@@ -12,9 +12,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from speechgrade.core.errors import did_you_mean, name_rows
+from speechgrade.core.files import digest
 from speechgrade.core.manifest import Manifest, respell
 
 Aggregation = Literal["concatenate", "mean"]
+Blocks = NDArray[np.float32]
+"""(visits, layers, tasks, size). A study with no tasks has one block."""
 
 # Feast needs a time for every row. A fixed one keeps tables the same from run to run.
 UNDATED = datetime(1970, 1, 2, tzinfo=UTC)
@@ -108,14 +111,23 @@ def unused_task_notes(rows: pd.DataFrame, tasks: Sequence[str]) -> list[str]:
     ]
 
 
-def aggregate(
-    embeddings: NDArray[np.float32], their_tasks: Iterable[str], tasks: Sequence[str], how: Aggregation
-) -> NDArray[np.float32]:
-    """One complete visit's vector. Repeated takes of a task are averaged first, so each task counts once."""
+def by_task(embeddings: NDArray[np.float32], their_tasks: Iterable[str], tasks: Sequence[str]) -> NDArray[np.float32]:
+    """A complete visit's (recordings, layers, size) as (layers, tasks, size). Repeated takes are averaged."""
     labels = np.array(list(their_tasks))
     groups = [embeddings[labels == task] for task in tasks] or [embeddings]
-    blocks = np.stack([group.mean(0, dtype=np.float64) for group in groups])
-    return np.asarray(blocks.ravel() if how == "concatenate" else blocks.mean(0), dtype=np.float32)
+    return np.stack([group.mean(0, dtype=np.float64) for group in groups], axis=1).astype(np.float32)
+
+
+def aggregate(
+    blocks: Blocks, how: Aggregation | Literal["shuffle"], patients: Sequence[str] = ()
+) -> NDArray[np.float32]:
+    """A vector a visit, with its layers side by side. `shuffle` gives each of the `patients` an order of tasks."""
+    if how == "mean":
+        blocks = blocks.mean(2, dtype=np.float64).astype(np.float32)
+    elif how == "shuffle":
+        orders = [np.random.default_rng(int(digest(name), 16)).permutation(blocks.shape[2]) for name in patients]
+        blocks = np.stack([visit[:, order] for visit, order in zip(blocks, orders, strict=True)])
+    return blocks.reshape(len(blocks), -1)
 
 
 def _parse_time(text: str) -> datetime | None:

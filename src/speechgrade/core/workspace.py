@@ -55,7 +55,7 @@ def is_workspace(root: Path) -> bool:
 class Result:
     """A locked model and its report: all that a registry entry is made from."""
 
-    SHARED = ("metrics.json", "report.html", "figures")
+    SHARED = ("metrics.json", "report.html", "figures", "tables")
     """The parts of a report that name no patient."""
 
     model: Path
@@ -79,9 +79,16 @@ class StudyPaths:
         self.visits = outputs / "visits.json"
         self.development_patients = outputs / "development_patients.json"
         self.held_out_patients = outputs / "held_out_patients.json"
+        self.development_details = outputs / "development_details.json"
+        self.held_out_details = outputs / "held_out_details.json"
         self.features = outputs / "features"
         self.feature_index = self.features / "index.json"
+        self.training = outputs / "training"
         self.development = outputs / "development"
+        self.development_results = self.development / "results.json"
+        self.arms = outputs / "arms"
+        self.arms_index = self.arms / "index.json"
+        self.audit = outputs / "audit.json"
         self.model = outputs / "model"
         self.evaluation = outputs / "evaluation.json"
         self.reports = root / "reports" / name

@@ -24,7 +24,7 @@ BARE_FINALS = {"yi": "i", "wu": "u"}
 GRADES = {"normal": (18, 0.05), "reduced": (20, 0.42), "poor": (22, 0.85)}
 SEVERITY_SPREAD = 0.1
 VARIANTS = {"f": ("Female1", "Female2", "Female3", "Female4"), "m": ("Male1", "Male2", "Male3", "Male4")}
-COLUMNS = ("path", "speaker", "task", "label", "sex", "language", "note")
+COLUMNS = ("path", "speaker", "task", "label", "age", "sex", "language", "note")
 
 
 def task_name(word: str) -> str:
@@ -48,18 +48,18 @@ def write_cohort(folder: Path, seed: int = 0) -> None:
 
 
 def _record(folder: Path, name: str, label: str, words: tuple[str, ...], rng: np.random.Generator) -> list[Record]:
-    """One patient's visit. Voice, loudness and room noise have nothing to do with the grade."""
+    """One patient's visit. Age, voice, loudness and room noise have nothing to do with the grade."""
     sex = str(rng.choice(list(VARIANTS)))
     speaker = Speaker(MANDARIN, Voice(str(rng.choice(VARIANTS[sex])), rng.uniform(0.85, 1.25), rng.uniform(150, 190)))
     faults = Faults.draw(rng.normal(GRADES[label][1], SEVERITY_SPREAD), rng)
     peak, noise = rng.uniform(0.3, 0.8), 10 ** (-rng.uniform(35, 45) / 20)
-    rows = []
+    age, rows = int(rng.spawn(1)[0].integers(4, 38)), []
     for word in words:
         speech = faults.apply(*speaker.say(word, rng), rng)
         speech += rng.normal(0, noise * speech.std(), len(speech))
         path = f"audio/{name}/{task_name(word)}.wav"
         _write_wav(folder / path, speech * peak / np.abs(speech).max())
-        rows.append(dict(zip(COLUMNS, (path, name, task_name(word), label, sex, "zh", "synthetic"), strict=True)))
+        rows.append(dict(zip(COLUMNS, (path, name, task_name(word), label, age, sex, "zh", "synthetic"), strict=True)))
     return rows
 
 

@@ -5,15 +5,18 @@ import gc
 import io
 import json
 import sys
-import unicodedata
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
 from speechgrade import __version__
 from speechgrade.core.errors import SpeechgradeError
+from speechgrade.core.text import tidy
 
-STAGES = ("fingerprint", "scan", "validate", "split", "embed", "develop", "lock", "evaluate", "report", "register")
+STAGES = (
+    "fingerprint", "scan", "validate", "split", "embed", "retrieve", "develop", "compare", "audit", "lock", "evaluate",
+    "report", "register",
+)  # fmt: skip
 
 
 def parser() -> argparse.ArgumentParser:
@@ -65,6 +68,12 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--model", required=True, metavar="URI", help="such as models:/study@champion")
     predict.add_argument("--json", action="store_true")
 
+    score = command("score", "give the metrics, with intervals, for anyone's predictions")
+    score.add_argument("predictions", type=Path, metavar="PREDICTIONS.csv", help="columns speaker, label, predicted")
+    score.add_argument("--labels", type=_names, required=True, metavar="A,B,C", help=labels)
+    score.add_argument("--against", type=Path, metavar="OTHER.csv", help="another model's, for the same speakers")
+    score.add_argument("--json", action="store_true")
+
     ui = command("ui", "serve the MLflow UI for this workspace, on this machine alone")
     ui.add_argument("--port", type=int, default=5000)
 
@@ -106,4 +115,4 @@ def script() -> int:
 
 
 def _names(text: str) -> list[str]:
-    return [unicodedata.normalize("NFC", name.strip()) for name in text.split(",")]
+    return [tidy(name) for name in text.split(",")]

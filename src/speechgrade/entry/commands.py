@@ -90,28 +90,22 @@ def predict(manifest: Path, model: str, as_json: bool) -> None:
     with connect(Workspace.around(Path.cwd())) as registry, registry.fetch(model) as (folder, version):
         grader = Grader(folder)
         grades, notes = grader.grade(rows, rows.file)
-    if seen := sum(grader.model.saw(grade.visit.patient) for grade in grades):
+    if seen := sum(grader.model.saw(grade["speaker"]) for grade in grades):
         notes.append(f"{seen} of these visits are of patients that the model was trained on: they are no test of it.")
     if grader.model.synthetic:
         notes.append("This model was trained on SYNTHETIC speech. Its grades mean nothing for a real patient.")
     say("\n".join([f"Graded by version {version} of model '{grader.model.study}'.", *notes]))
     if as_json:
-        records = [
-            {
-                "speaker": g.visit.patient,
-                "visit": g.visit.name or None,
-                "label": g.label,
-                "probabilities": g.probabilities,
-            }
-            for g in grades
-        ]
-        print(json.dumps(records, indent=1))
+        print(json.dumps(grades, indent=1))
     else:
-        body = [
-            [g.visit.patient, g.visit.name or "-", g.label, *(f"{p:.3f}" for p in g.probabilities.values())]
-            for g in grades
-        ]
-        print(terminal.table([["speaker", "visit", "grade", *(f"p({label})" for label in grader.model.labels)], *body]))
+        print(terminal.grades(grades))
+
+
+def score(predictions: Path, labels: list[str], against: Path | None, as_json: bool) -> None:
+    from speechgrade.core.scoring import score_file
+
+    summary = score_file(_existing(predictions), labels, against and _existing(against))
+    print(json.dumps(summary, indent=1) if as_json else terminal.scores(summary))
 
 
 def ui(port: int) -> None:

@@ -16,7 +16,8 @@ from speechgrade.core.encoders.checkpoint import LOG_MEL
 from speechgrade.core.errors import DataError, ManifestError, UsageError
 from speechgrade.core.files import atomic, write_record, write_text
 from speechgrade.core.progress import say
-from speechgrade.core.study import DEFAULT_ENCODER, Study, label_problem
+from speechgrade.core.study import DEFAULT_ENCODER, Study
+from speechgrade.core.text import label_problem
 from speechgrade.core.workspace import StudyPaths, Workspace, is_workspace
 from speechgrade.platform import dvc
 
@@ -64,7 +65,8 @@ def add_study(
         )
     for note in found.notes():
         say(note)
-    settings = _settings(labels, found.tasks, _encoder_name(encoder or DEFAULT_ENCODER, root), held_out)
+    raters = [str(column) for column in found.manifest.table if re.fullmatch(r"rater_?(\d+|[a-z])", str(column))]
+    settings = _settings(labels, found.tasks, _encoder_name(encoder or DEFAULT_ENCODER, root), held_out, raters)
     if root.exists():
         _write_study(root, name, settings, _reference(manifest, root))
     else:
@@ -113,7 +115,7 @@ def _write_study(root: Path, name: str, settings: str, manifest: str) -> None:
     dvc.track(study.workspace, study.workspace.data)
 
 
-def _settings(labels: list[str], tasks: list[str], encoder: str, held_out: float | None) -> str:
+def _settings(labels: list[str], tasks: list[str], encoder: str, held_out: float | None, raters: list[str]) -> str:
     """The checkout's study with this one's values, and its comments kept."""
     yaml = YAML()
     yaml.width = 116
@@ -122,6 +124,9 @@ def _settings(labels: list[str], tasks: list[str], encoder: str, held_out: float
     values["labels"][:], values["tasks"][:] = labels, tasks
     values["aggregation"] = "concatenate" if tasks else "mean"
     values["encoder"]["name"] = encoder
+    values["analyses"]["raters"][:] = raters if len(raters) > 1 else []
+    for name in [name for name, arm in values["arms"].items() if "aggregation" in arm and len(tasks) < 2]:
+        del values["arms"][name]
     if held_out is not None:
         values["split"]["held_out"] = held_out
     Study.parse(values, "The study")

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from speechgrade.core.files import Record
+from speechgrade.core.report.wording import METRICS, figure
 from speechgrade.core.workspace import StudyPaths
-
-COLUMNS = {"accuracy": "accuracy", "macro_f1": "macro-F1", "balanced_accuracy": "balanced acc.", "qwk": "QWK"}
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -30,10 +29,10 @@ def change_to(folder: Path) -> str:
 
 def results(study: StudyPaths, decision: Record) -> str:
     report, name = study.result.metrics, study.name
-    rows = [["", "patients", *COLUMNS.values()]]
+    rows = [["", "patients", *METRICS.values()]]
     for side, title in (("development", "development (nested)"), ("held_out", "held out")):
         if summary := report[side]:
-            values = ["-" if summary[key] is None else f"{summary[key]:.3f}" for key in COLUMNS]
+            values = [figure(summary[key]) for key in METRICS]
             rows.append([title, str(summary["patients"]), *values])
     lines = [
         "",
@@ -42,8 +41,7 @@ def results(study: StudyPaths, decision: Record) -> str:
     ]
     if set_aside := {label: visits for label, visits in report["cohort"]["set_aside"].items() if visits}:
         lines.append(f"Incomplete visits set aside: {', '.join(f'{n} {label}' for label, n in set_aside.items())}.")
-    if report["looks"] > 1:
-        lines.append(f"{report['looks']} models have been scored on these held-out patients.")
+    lines += ["", report["verdict"]["headline"], *report["verdict"]["cautions"]]
     alias = "champion" if decision["promoted"] else "challenger"
     if decision["promoted"]:
         lines += ["", f"The model is promoted: it is models:/{name}@champion."]
@@ -63,6 +61,39 @@ def results(study: StudyPaths, decision: Record) -> str:
         ],
     ]
     return "\n".join([*lines, "", "Next:", table(steps)])
+
+
+def grades(records: Sequence[Record]) -> str:
+    rows = [["speaker", "visit", "grade", *(f"p({label})" for label in records[0]["probabilities"]), "possible", ""]]
+    for each in records:
+        start = [each["speaker"], each["visit"] or "-", each["label"], *map(figure, each["probabilities"].values())]
+        rows.append([*start, ", ".join(each["possible"]), "refer to a clinician" * each["refer"]])
+    return table(rows)
+
+
+def scores(summary: Record) -> str:
+    def estimate(value: float | None, interval: Sequence[float | None] | None, sign: str = "") -> str:
+        return figure(value, sign) + (f" [{', '.join(figure(bound, sign) for bound in interval)}]" if interval else "")
+
+    labels = summary["labels"]
+    overall = [[name, estimate(summary[key], summary["intervals"][key])] for key, name in METRICS.items()]
+    by_label = [["label", "recall", "precision", *(f"as {label}" for label in labels)]]
+    for label, counts in zip(labels, summary["confusion"], strict=True):
+        shares = [estimate(summary[key][label], summary[f"{key}_intervals"][label]) for key in ("recall", "precision")]
+        by_label.append([label, *shares, *map(str, counts)])
+    parts = [
+        f"{summary['patients']} speakers, with 95% intervals.",
+        table([*overall, ["Majority accuracy", figure(summary["majority_accuracy"])]]),
+        table(by_label),
+    ]
+    if test := summary.get("versus"):
+        gaps = [[name, estimate(test["difference"][key], test["intervals"][key], "+")] for key, name in METRICS.items()]
+        parts.append(
+            f"Less the other file's:\n{table(gaps)}\n"
+            f"Only this one is right for {test['other_only']}, and only the other for {test['reference_only']}. "
+            f"McNemar's exact p is {test['p']:.3g}."
+        )
+    return "\n\n".join(parts)
 
 
 def _width(text: str) -> int:

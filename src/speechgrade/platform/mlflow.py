@@ -14,7 +14,7 @@ from typing import Any
 import mlflow
 from mlflow.data.code_dataset_source import CodeDatasetSource
 from mlflow.data.meta_dataset import MetaDataset
-from mlflow.entities import Metric
+from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
@@ -144,29 +144,35 @@ class Registry:
             if experiment
             else self.client.create_experiment(name, location, view.EXPERIMENT_TAGS)
         )
-        identity = short(digest([lineage["lock"], lineage["look"]]))
-        for run in self.client.search_runs([experiment_id], f"tags.result = '{identity}'"):
-            if "complete" in run.data.tags:
-                return str(run.info.run_id)
+        identity = short(digest({key: report[key] for key in report.keys() - {"looks", "verdict"}}))
+        earlier = self.client.search_runs([experiment_id], f"tags.result = '{identity}'")
+        if whole := [run for run in earlier if "complete" in run.data.tags]:
+            return str(whole[0].info.run_id)
+        for run in earlier:
             self.client.delete_run(run.info.run_id)
-        tags = {key: value for key, value in lineage.items() if value}
+        tags = {key: value for key, value in lineage.items() if isinstance(value, str)}
         tags |= {"result": identity, "data": view.data_kind(report), "speechgrade": speechgrade.__version__}
         tags |= {"mlflow.source.name": "dvc repro", "mlflow.user": "speechgrade"}
         with mlflow.start_run(
             None, experiment_id, view.run_name(report), tags=tags, description=view.summary(report)
         ) as run:
-            mlflow.log_params(view.params(report))
-            self.client.log_batch(
-                run.info.run_id,
-                [Metric(key, value, run.info.start_time, 0) for key, value in view.metrics(report).items()],
-            )
+            self._log(run, view.params(report), view.metrics(report))
+            for child_name, params, metrics in view.children(report):
+                own = tags | {"mlflow.parentRunId": run.info.run_id}
+                self._log(
+                    child := self.client.create_run(experiment_id, tags=own, run_name=child_name), params, metrics
+                )
+                self.client.set_terminated(child.info.run_id)
             dataset = MetaDataset(CodeDatasetSource({}), f"{name} development", short(lineage["data_version"]))
             mlflow.log_input(dataset, "training")
             for file in Result.SHARED:
                 mlflow.log_artifact(str(result.report / file))
-            mlflow.log_table({key: [fold[key] for fold in report["folds"]] for key in report["folds"][0]}, "folds.json")
             mlflow.set_tag("complete", "true")
         return str(run.info.run_id)
+
+    def _log(self, run: Any, params: dict[str, object], metrics: dict[str, float | None]) -> None:
+        measured = [Metric(key, value, run.info.start_time, 0) for key, value in metrics.items() if value is not None]
+        self.client.log_batch(run.info.run_id, measured, [Param(key, str(value)) for key, value in params.items()])
 
 
 def _log_model(result: Result, report: Record, root: Path) -> Any:
@@ -177,6 +183,7 @@ def _log_model(result: Result, report: Record, root: Path) -> Any:
     task = ColSpec("string", "task", required=bool(description["tasks"]))
     outputs = [ColSpec("string", name) for name in ("speaker", "visit", "label")]
     outputs += [ColSpec("double", f"probability_{label}") for label in report["labels"]]
+    outputs += [ColSpec("string", "possible"), ColSpec("boolean", "refer")]
     inputs = [ColSpec("string", "speaker"), ColSpec("binary", "audio"), task, *optional]
     with TemporaryDirectory() as scratch, warnings.catch_warnings():
         # An example would be a patient's voice.

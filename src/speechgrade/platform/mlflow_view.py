@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
+from statistics import fmean
 
 from speechgrade.core.files import Record
-from speechgrade.core.metrics import METRICS
+from speechgrade.core.metrics import METRICS, REGRESSION_METRICS
+from speechgrade.core.report import wording
+from speechgrade.core.report.wording import SIDES
 
 COLUMNS = {
     "metrics": ["development/macro_f1", "development/qwk", "held_out/macro_f1"],
-    "params": ["encoder", "layer", "components", "C", "development_patients"],
+    "params": ["encoder", "classifier", "layers", "aggregation", "development_patients"],
 }
 _STATE = {
     "selectedColumns": [f"{kind}.`{key}`" for kind, keys in COLUMNS.items() for key in keys] + ["attributes.`Models`"],
@@ -30,7 +33,7 @@ def data_kind(report: Record) -> str:
 def run_name(report: Record) -> str:
     """A narrow column shows only the start, so what tells runs apart comes first."""
     prefix = "SYNTHETIC " if report["synthetic"] else ""
-    return f"{prefix}{report['lineage']['lock'][:6]} L{report['model']['layer']} {Path(report['encoder']).name}"
+    return f"{prefix}{report['lineage']['lock'][:6]} {report['settings']['classifier']} {Path(report['encoder']).name}"
 
 
 def summary(report: Record) -> str:
@@ -43,30 +46,62 @@ def summary(report: Record) -> str:
 def params(report: Record) -> dict[str, object]:
     settings = report["settings"]
     return {
-        "encoder": report["encoder"],
+        **model_params(settings | {key: report[key] for key in ("encoder", "model")}),
         "precision": settings["precision"],
-        "layers_searched": " ".join(map(str, settings["layers"])),
-        **report["model"],
-        "aggregation": settings["aggregation"],
         "tasks": len(settings["tasks"]),
         "labels": ", ".join(report["labels"]),
         "folds": settings["folds"]["count"],
         "fold_seed": settings["folds"]["seed"],
-        **{f"grid_{key}": " ".join(map(str, values)) for key, values in settings["grid"].items()},
-        **{f"{side}_patients": report[side]["patients"] if report[side] else 0 for side in ("development", "held_out")},
+        **{f"{side}_patients": report[side]["patients"] if report[side] else 0 for side in SIDES},
     }
 
 
-def metrics(report: Record) -> dict[str, float]:
-    """Each fold and layer has its own name. As steps of one metric, tables would show the last as if it were all."""
-    # The comparison page plots the first one.
-    values = {"development/macro_f1": report["development"]["macro_f1"]}
-    for side in ("development", "held_out"):
-        if scores := report[side]:
-            values |= {f"{side}/{key}": scores[key] for key in METRICS}
-            for place, (label, recall) in enumerate(scores["recall"].items(), start=1):
-                # MLflow allows few characters in a name.
-                values[f"{side}_recall/{place}_{''.join(c if c.isalnum() else '_' for c in label)}"] = recall
-    values |= {f"folds/macro_f1_{fold['fold']}": fold["macro_f1"] for fold in report["folds"]}
-    values |= {f"search/layer_{row['layer']:02}": row["macro_f1"] for row in report["layers"]}
-    return {key: value for key, value in values.items() if value is not None}
+def model_params(model: Record) -> dict[str, object]:
+    """The same names for the primary model and for each arm, so that they line up in a table."""
+    return {
+        **{key: model[key] for key in ("encoder", "classifier", "aggregation", "like", "column") if model.get(key)},
+        **({"layers": wording.layers(model["layers"], model["blend"])} if model["layers"] else {}),
+        **model["model"],
+        **{f"grid_{key}": " ".join(map(str, values)) for key, values in model["grid"].items()},
+    }
+
+
+def model_metrics(model: Record) -> dict[str, float | None]:
+    """Each fold has its own name. As steps of one metric, tables would show the last as if it were all."""
+    values: dict[str, float | None] = {}
+    for side in SIDES:
+        scores = model[side] or {}
+        # The comparison page plots the first one.
+        values |= {f"{side}/{key}": scores.get(key) for key in ("macro_f1", *METRICS, *REGRESSION_METRICS)}
+        for place, (label, recall) in enumerate(scores.get("recall", {}).items(), start=1):
+            values[f"{side}_recall/{place}_{_plain(label)}"] = recall
+        if test := scores.get("versus"):
+            gap = test["difference"]["macro_f1"]
+            values |= {f"{side}_versus/macro_f1_difference": gap, f"{side}_versus/holm_p": test["holm_p"]}
+    return values | {f"folds/macro_f1_{fold['fold']}": fold.get("macro_f1") for fold in model["folds"]}
+
+
+def metrics(report: Record) -> dict[str, float | None]:
+    values = model_metrics(report) | {
+        f"shortcuts/{_plain(row['factor'])}": row["macro_f1"] for row in report["shortcuts"]
+    }
+    return values | {"permutation/p": report["permutation"] and report["permutation"]["p"]}
+
+
+def children(report: Record) -> list[tuple[str, dict[str, object], dict[str, float | None]]]:
+    """The name, parameters and metrics of each nested run: the arms, the repeats and the learning curve."""
+    runs = [(arm["name"], model_params(arm), model_metrics(arm)) for arm in report["arms"]]
+    for key in ("repeats", "pooled_repeats"):
+        if repeats := report[key]:
+            means = {f"{key}/{name}": fmean(run[name] for run in repeats["runs"]) for name in METRICS}
+            each = {f"{key}/macro_f1_{place}": run["macro_f1"] for place, run in enumerate(repeats["runs"], start=1)}
+            runs.append((key, {"repeats": len(repeats["runs"])}, {**means, **each}))
+    if curve := report["learning_curve"]:
+        runs.append(("learning_curve", {}, {f"learning_curve/{p['patients']:04}": fmean(p["macro_f1"]) for p in curve}))
+    prefix = "SYNTHETIC " if report["synthetic"] else ""
+    return [(prefix + name, given, measured) for name, given, measured in runs]
+
+
+def _plain(name: str) -> str:
+    """MLflow allows few characters in a name."""
+    return "".join(letter if letter.isalnum() else "_" for letter in name)[:100]

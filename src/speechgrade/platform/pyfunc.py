@@ -9,6 +9,7 @@ from mlflow.pyfunc import PythonModel
 
 from speechgrade.core.grading import Grader
 from speechgrade.core.manifest import Manifest, as_text
+from speechgrade.core.predictions import flat
 
 
 class SpeechGrader(PythonModel):  # type: ignore[misc]
@@ -25,12 +26,7 @@ class SpeechGrader(PythonModel):  # type: ignore[misc]
         table = as_text(rows.drop(columns="audio")).assign(path=list(audio))
         grades, _ = self.grader.grade(Manifest(Path("The input"), table), audio.__getitem__)
         return pd.DataFrame(
-            {
-                "speaker": grade.visit.patient,
-                "visit": grade.visit.name,
-                "label": grade.label,
-                **{f"probability_{label}": value for label, value in grade.probabilities.items()},
-            }
+            {"speaker": grade["speaker"], "visit": grade["visit"] or "", "label": grade["label"], **flat(grade)}
             for grade in grades
         )
 

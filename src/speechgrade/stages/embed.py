@@ -12,7 +12,7 @@ from speechgrade.core.cache import Cache
 from speechgrade.core.encoders.encoder import Encoder
 from speechgrade.core.errors import count
 from speechgrade.core.extraction import extract
-from speechgrade.core.files import atomic, write_record
+from speechgrade.core.files import Record, atomic, write_record
 from speechgrade.core.manifest import Manifest, locate
 from speechgrade.core.progress import say
 from speechgrade.core.recordings import Recording, usable_recordings
@@ -23,22 +23,36 @@ KEY_COLUMNS = ["recording", "patient", "visit", "task", "event_timestamp", "audi
 
 
 def run(study: StudyPaths) -> None:
-    """A table for each layer that the study may use."""
-    settings = Study.read(study.settings).encoder
-    depth = Encoder(settings.name, revision=settings.revision).depth
-    encoder = Encoder(settings.name, settings.candidates(depth), settings.precision, revision=settings.revision)
-    rows, manifest = pq.read_table(study.recordings), study.manifest()
-    recordings = [
-        Recording(locate(manifest, row["path"]), row["file_hash"], Segment(row["start"], row["end"], row["channel"]))
-        for row in rows.to_pylist()
-    ]
-    index = [{"file": f"layer_{s.layer:02}.parquet", "version": s.version, "spec": asdict(s)} for s in encoder.specs]
+    """A table for each layer that the study or one of its arms may use."""
+    uses, rows = Study.read(study.settings).encoders, pq.read_table(study.recordings)
+    recordings = stored_recordings(study, rows.to_pylist())
+    # Every encoder is fetched first, so that a wrong name stops the run before it has spent its time.
+    encoders = {}
+    for key, use in {use.key: use for use in uses}.items():
+        depth = Encoder(use.name, revision=use.revision).depth
+        layers = sorted({layer for each in uses if each.key == key for layer in each.candidates(depth)})
+        encoders[key] = Encoder(use.name, layers, use.precision, revision=use.revision)
+    index: Record = {"encoders": {}, "tables": []}
     with Cache(study.workspace.cache) as cache, atomic(study.features) as draft:
-        _extract(encoder, recordings, cache)
-        for entry, spec in zip(index, encoder.specs, strict=True):
-            tables.export(draft / str(entry["file"]), rows.select(KEY_COLUMNS), rows["audio"].to_pylist(), spec, cache)
-        source = {"name": settings.name, "revision": encoder.checkpoint.revision if encoder.checkpoint else None}
-        write_record(draft / study.feature_index.name, {"encoder": source, "tables": index})
+        for key in list(encoders):
+            encoder = encoders.pop(key)  # So that one encoder's weights are in memory at a time.
+            _extract(encoder, recordings, cache)
+            revision = encoder.checkpoint.revision if encoder.checkpoint else None
+            index["encoders"][key] = {"name": encoder.name, "revision": revision, "depth": encoder.depth}
+            for spec in encoder.specs:
+                file = f"layer_{spec.layer:02}_{spec.version}.parquet"
+                tables.export(draft / file, rows.select(KEY_COLUMNS), rows["audio"].to_pylist(), spec, cache)
+                index["tables"].append({"file": file, "encoder": key, "version": spec.version, "spec": asdict(spec)})
+        write_record(draft / study.feature_index.name, index)
+
+
+def stored_recordings(study: StudyPaths, rows: list[Record]) -> list[Recording]:
+    """Of rows of the study's table of recordings."""
+    manifest = study.manifest()
+    return [
+        Recording(locate(manifest, row["path"]), row["file_hash"], Segment(row["start"], row["end"], row["channel"]))
+        for row in rows
+    ]
 
 
 def embed_manifest(manifest: Manifest, encoder: Encoder, out: Path, cache: Cache) -> None:

@@ -1,19 +1,40 @@
-"""The one look at the held-out patients that a locked model gets."""
+"""The one look at the held-out patients, for a locked model and the arms that were locked with it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from speechgrade.core import metrics
-from speechgrade.core.files import digest, read_record, write_record
+from speechgrade.core.analysis import replacement, stability
+from speechgrade.core.files import Record, digest, read_record, write_record
+from speechgrade.core.learning.classifier import Classifier
+from speechgrade.core.learning.heads import softmax
+from speechgrade.core.learning.results import candidate
+from speechgrade.core.learning.search import Job, fit_classifier
 from speechgrade.core.ledger import describe_look
 from speechgrade.core.lock import verify_lock
+from speechgrade.core.metrics import Codes, Floats
 from speechgrade.core.model import Model
 from speechgrade.core.predictions import prediction_rows
+from speechgrade.core.visits import aggregate
 from speechgrade.core.workspace import StudyPaths
+from speechgrade.stages import arms
+from speechgrade.stages.training import TrainingSet
+
+if TYPE_CHECKING:
+    from speechgrade.stages.examples import Examples
 
 
 def run(study: StudyPaths) -> None:
-    model, lock = Model.load(study.model), verify_lock(study.model)["lock"]
-    patients = read_record(study.held_out_patients)["patients"]
+    model, lock, training = Model.load(study.model), verify_lock(study.model)["lock"], TrainingSet(study)
+    locked, patients = arms.load(study, model.declared), read_record(study.held_out_patients)["patients"]
     if not patients:
-        write_record(study.evaluation, {"look": None, "looks": 0, "summary": None, "predictions": []})
+        nothing: Record = dict.fromkeys(("look", "summary", "pooled_repeats")) | {
+            "looks": 0,
+            "predictions": [],
+            "arms": {},
+        }
+        write_record(study.evaluation, nothing | {"task_effects": _out_of_fold_effects(study, model, training)})
         return
     from speechgrade.stages.examples import Examples
 
@@ -22,13 +43,66 @@ def run(study: StudyPaths) -> None:
     look = describe_look(study.name, lock, digest(patients), names, study.workspace.ledger_key.read_bytes().strip())
     # Before the look, so that no failure can leave one uncounted.
     ledger.enter(look)
-    features = Examples(study, patients).vectors(model.feature_spec.version, model.tasks, model.aggregation)
-    probabilities = model.classifier.probabilities(features)
-    codes = [model.labels.index(patient["label"]) for patient in patients]
+    examples, codes = Examples(study, patients), np.array([model.labels.index(each["label"]) for each in patients])
+    blocks = examples.blocks(model.versions, model.tasks)
+    probabilities, effects = model.probabilities(blocks), None
+    if len(model.tasks) > 1:
+        effects = replacement.effects(model.probabilities, blocks, training.blocks(model.versions), codes).tolist()
     evaluation = {
         "look": look,
         "looks": ledger.most_looks(look),
-        "summary": metrics.summarise(codes, probabilities.argmax(1), model.labels),
-        "predictions": prediction_rows(patients, probabilities, model.labels),
+        "summary": metrics.summarise(codes, probabilities.argmax(1), model.labels)
+        | {"uncertainty": model.uncertainty.summarise(probabilities, codes)},
+        "predictions": prediction_rows(patients, model.grades(probabilities)),
+        "arms": {arm.name: _arm_logits(study, arm, model, examples, patients).tolist() for arm in locked},
+        "pooled_repeats": _pooled_repeats(model, training, examples, codes),
+        "task_effects": effects,
     }
     write_record(study.evaluation, evaluation)
+
+
+def _arm_logits(study: StudyPaths, arm: arms.Arm, model: Model, examples: "Examples", patients: list[Record]) -> Floats:
+    if features := arm.inputs["features"]:
+        blocks, names = examples.blocks(arm.versions, model.tasks), [patient["patient"] for patient in patients]
+        return Classifier.load(arm.weights).logits(aggregate(blocks, features["aggregation"], names))
+    from speechgrade.core.learning.resnet import ResNet
+
+    network = ResNet.load(arm.weights, len(arm.inputs["collapse"] or model.labels), arm.results["model"]["width"])
+    return network.logits(arms.spectrograms(study, patients))
+
+
+def _pooled_repeats(model: Model, training: TrainingSet, examples: "Examples", codes: Codes) -> Record | None:
+    """Repeated nested cross-validation over both sides. It changes nothing that was locked."""
+    if not (repeats := model.declared["pooled_repeats"]):
+        return None
+    layers, folds = dict(training.layers(training.primary)), training.settings.folds
+    for layer, spec in training.specs(training.primary.encoder).items():
+        held_out = aggregate(examples.blocks([spec.version], model.tasks), model.aggregation)
+        layers[layer] = np.vstack([layers[layer], held_out])
+    job = Job(training.job.recipe, np.concatenate([training.codes, codes]))
+    return stability.repeated(layers, job, model.labels, folds.count, range(folds.seed, folds.seed + repeats))
+
+
+def _out_of_fold_effects(study: StudyPaths, model: Model, training: TrainingSet) -> list[list[float]] | None:
+    """With nobody held out, each patient's tasks are replaced under their outer fold's model."""
+    if len(model.tasks) < 2:
+        return None
+    results, specs = read_record(study.development_results), training.specs(training.primary.encoder)
+    layers, codes = training.layers(training.primary), training.codes
+
+    def of_fold(fold: Record, temperature: float) -> Floats:
+        own = training.folds == fold["fold"]
+        others = {layer: features[~own] for layer, features in layers.items()}
+        classifier, used = fit_classifier(others, Job(training.job.recipe, codes[~own]), candidate(fold["model"]))
+        blocks = training.blocks([specs[layer].version for layer in used])
+        return replacement.effects(
+            lambda each: softmax(classifier.logits(aggregate(each, model.aggregation)) / temperature),
+            blocks[own],
+            blocks[~own],
+            codes[own],
+        )
+
+    effects = np.empty((len(codes), len(model.tasks)))
+    for fold, temperature in zip(results["folds"], results["temperatures"], strict=True):
+        effects[training.folds == fold["fold"]] = of_fold(fold, temperature)
+    return list(effects.tolist())

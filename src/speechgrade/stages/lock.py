@@ -1,15 +1,23 @@
-"""Locks the final model."""
+"""Locks the final model, with the arms that it is to be compared with."""
 
 import shutil
 
-from speechgrade.core.files import Record, atomic, short, write_record
-from speechgrade.core.lock import LOCK, compute_lock
+from speechgrade.core.errors import IntegrityError
+from speechgrade.core.files import Record, atomic, read_record, short, write_record
+from speechgrade.core.lock import DESCRIPTION, LOCK, compute_lock
 from speechgrade.core.workspace import StudyPaths
 
 
 def run(study: StudyPaths) -> None:
+    index = read_record(study.arms_index)
+    arms = {name: {"hash": arm["hash"], "like": arm["like"]} for name, arm in index["arms"].items()}
     with atomic(study.model) as draft:
         shutil.copytree(study.development / "model", draft)
+        description = read_record(draft / DESCRIPTION)
+        if description["data_version"] != index["data_version"]:
+            raise IntegrityError("The arms were trained on other patients than the model. Run `dvc repro`.")
+        description["declared"] = {"arms": arms, "pooled_repeats": index["pooled_repeats"]}
+        write_record(draft / DESCRIPTION, description)
         write_record(draft / LOCK, record := compute_lock(draft))
     keep(study, record)
 

@@ -21,7 +21,7 @@ def decide(study: StudyPaths) -> Record:
     decision = {
         "study": study.name,
         "lock": lock,
-        "feature_version": report["lineage"]["feature_version"],
+        "layer_versions": report["lineage"]["layer_versions"],
         "macro_f1": report["development"]["macro_f1"],
         "promoted": all(gate.passed for gate in gates),
         "gates": [asdict(gate) for gate in gates],

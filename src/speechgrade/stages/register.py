@@ -25,7 +25,7 @@ def run(study: StudyPaths) -> None:
         workspace.ledger.enter(look)
 
     champion, settings = study.champion(), record["settings"]
-    versions = sorted({each["feature_version"] for each in (study.result.metrics["lineage"], champion) if each})
+    versions = sorted({tuple(each["layer_versions"]) for each in (study.result.metrics["lineage"], champion) if each})
 
     def registry_state() -> list[object]:
         store = mlflow_store.shared_uri() or mlflow_store.aliases(workspace, study.name)
@@ -77,7 +77,7 @@ def _sync_mlflow(study: StudyPaths, lock: str, champion: Record | None) -> None:
     say(f"Version {current} of model '{name}' is @{CHAMPION if current == crowned else CHALLENGER}.")
 
 
-def _sync_features(study: StudyPaths, settings: Record, versions: list[str]) -> None:
+def _sync_features(study: StudyPaths, settings: Record, versions: list[tuple[str, ...]]) -> None:
     from speechgrade.core import tables
     from speechgrade.core.cache import Cache
     from speechgrade.stages.examples import Examples
@@ -87,5 +87,5 @@ def _sync_features(study: StudyPaths, settings: Record, versions: list[str]) -> 
         for version, path in index.items():
             tables.restore(path, version, cache)
     latest = {visit["patient"]: visit for visit in read_record(study.visits)["visits"] if not visit["missing"]}
-    online = [version for version in versions if version in index]
+    online = [each for each in versions if set(each) <= index.keys()]
     Examples(study, list(latest.values())).materialise(online, settings["tasks"], settings["aggregation"])

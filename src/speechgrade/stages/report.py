@@ -1,23 +1,38 @@
-"""Writes a study's metrics, figures, page and per-patient tables."""
+"""Gathers a study's results, and writes its metrics, page, figures, tables and per-patient files."""
 
 from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
 
-from speechgrade.core import figures
+import numpy as np
+
+from speechgrade.core import comparison, details, metrics
+from speechgrade.core.analysis import cohort, replacement
 from speechgrade.core.files import Record, atomic, read_record, write_record, write_text
+from speechgrade.core.learning.recipes import REGRESSION
 from speechgrade.core.lock import verify_lock
-from speechgrade.core.metrics import probability_above_chance
-from speechgrade.core.model import Model
+from speechgrade.core.model import Model, input_version
 from speechgrade.core.pages import render
 from speechgrade.core.predictions import write_csv
+from speechgrade.core.report import drawing, figures, prose
+from speechgrade.core.report.tables import tabulate
 from speechgrade.core.splits import DEVELOPMENT, HELD_OUT
+from speechgrade.core.study import PRIMARY, Study
 from speechgrade.core.workspace import StudyPaths
+from speechgrade.stages import arms
+
+Sides = dict[str, list[Record]]
 
 
 def run(study: StudyPaths) -> None:
-    model = Model.load(study.model)
-    development, evaluation = read_record(study.development / "results.json"), read_record(study.evaluation)
+    model, visits = Model.load(study.model), read_record(study.visits)["visits"]
+    development, evaluation = read_record(study.development_results), read_record(study.evaluation)
     predictions = {DEVELOPMENT: development["predictions"], HELD_OUT: evaluation["predictions"]}
-    visits = read_record(study.visits)["visits"]
+    files = {DEVELOPMENT: study.development_details, HELD_OUT: study.held_out_details}
+    patients = {side: read_record(path)["patients"] for side, path in files.items()}
+    shown = HELD_OUT if predictions[HELD_OUT] else DEVELOPMENT
+    ranking = evaluation["task_effects"] and _add_task_effects(predictions[shown], evaluation["task_effects"], model)
+    raters = Study.read(study.settings).analyses.raters
     report = {
         "study": study.name,
         "synthetic": model.synthetic,
@@ -26,33 +41,99 @@ def run(study: StudyPaths) -> None:
         HELD_OUT: evaluation["summary"],
         "looks": evaluation["looks"],
         "cohort": _cohort(visits, predictions, model.labels),
+        "demographics": cohort.demographics(patients),
+        "raters": cohort.rater_agreement(patients[DEVELOPMENT] + patients[HELD_OUT], raters),
         "encoder": model.encoder["name"],
-        **{key: development[key] for key in ("model", "folds", "layers")},
+        **{key: development[key] for key in ("model", "layers", "folds", "training_accuracy")},
+        "uncertainty": asdict(model.uncertainty),
+        "arms": _arms(arms.load(study, model.declared), evaluation["arms"], predictions, patients, model.labels),
+        "task_effects": ranking and {"patients": shown, "ranking": ranking},
+        **read_record(study.audit),
+        "pooled_repeats": evaluation["pooled_repeats"],
         "settings": model.settings,
         "lineage": {
             "lock": verify_lock(study.model)["lock"],
             "data_version": model.data_version,
-            "feature_version": model.feature_spec.version,
+            "feature_version": input_version(model.versions),
+            "layer_versions": model.versions,
             "encoder_revision": model.encoder["revision"],
             "look": evaluation["look"] and evaluation["look"]["look"],
         },
     }
-    with atomic(study.reports / "figures") as draft:
-        draft.mkdir()
-        drawings = figures.draw_all(report, draft)
-    above_chance = probability_above_chance(report[DEVELOPMENT]["confusion"])
-    page = render("report.html", **report, figures=drawings, above_chance=above_chance)
-    write_text(study.reports / "report.html", page)
+    report["verdict"] = {
+        "headline": prose.headline(report),
+        "findings": prose.findings(report),
+        "cautions": prose.cautions(report),
+    }
+    marks = {"data": "synthetic"} if model.synthetic else {}
+    _publish(report, predictions[shown], marks, study.reports)
 
-    marked = {"data": "synthetic"} if model.synthetic else {}
-    rows = [{**row, "split": side, **marked} for side, each in predictions.items() for row in each]
-    write_csv(study.reports / "predictions.csv", list(rows[0]), rows)
+    rows = [
+        (own := {**row, "split": side, **marks}) | {k: v for k, v in patient["columns"].items() if k not in own}
+        for side, each in predictions.items()
+        for row, patient in zip(each, patients[side], strict=True)
+    ]
+    write_csv(study.reports / "predictions.csv", list(dict.fromkeys(key for row in rows for key in row)), rows)
     incomplete = [{**v, "speaker": v["patient"], "missing": ", ".join(v["missing"])} for v in visits if v["missing"]]
     write_csv(study.reports / "set_aside.csv", ["speaker", "visit", "label", "missing"], incomplete)
     write_record(study.reports / "metrics.json", report)
 
 
-def _cohort(visits: list[Record], predictions: dict[str, list[Record]], labels: list[str]) -> Record:
+def _publish(report: Record, shown: list[Record], marks: Record, folder: Path) -> None:
+    tables = tabulate(report)
+    with atomic(folder / "tables") as draft:
+        for name, table in tables.items():
+            table.save(draft / f"{name}.csv", marks)
+    with atomic(folder / "figures") as draft:
+        draft.mkdir()
+        drawn = drawing.save_all(figures.makers(report, shown), draft, synthetic=report["synthetic"])
+    parts = {"tables": tables, "figures": drawn, "methods": prose.methods(report), "most_cases": figures.MOST_CASES}
+    page = render("report.html", **report, **report["verdict"], **parts, font=drawing.embedded_font(str(report)))
+    write_text(folder / "report.html", page)
+
+
+def _codes(rows: list[Record], column: str, labels: list[str]) -> metrics.Codes:
+    return np.array([labels.index(row[column]) for row in rows], np.intp)
+
+
+def _add_task_effects(rows: list[Record], effects: list[list[float]], model: Model) -> list[Record]:
+    """Give each row its effects, and a number if it is one of the cases to show. Returns the tasks' ranking."""
+    truth, predicted = (_codes(rows, column, model.labels) for column in ("label", "predicted"))
+    cases = replacement.cases([row["speaker"] for row in rows], truth, predicted)
+    for index, (row, own) in enumerate(zip(rows, effects, strict=True)):
+        row["case"] = cases.index(index) + 1 if index in cases else None
+        row |= {f"effect_{task}": effect for task, effect in zip(model.tasks, own, strict=True)}
+    return replacement.ranking(np.array(effects), truth, model.labels, model.tasks)
+
+
+def _arms(
+    locked: list[arms.Arm], held_out: Record, predictions: Sides, patients: Sides, labels: list[str]
+) -> list[Record]:
+    """Each arm's scores, and its comparison with the model that it is like. Its predictions are added to the rows."""
+    results = [arm.description | dict.fromkeys(predictions) for arm in locked]
+    for side, everyone in predictions.items():
+        tests = []
+        for arm, result in zip(locked if everyone else [], results, strict=False):
+            places = arm.results["rows"] if side == DEVELOPMENT else range(len(everyone))
+            logits = arm.results["logits"] if side == DEVELOPMENT else held_out[arm.name]
+            rows, own = [everyone[place] for place in places], arm.predictions(np.array(logits), labels)
+            graded = arm.inputs["classifier"] != REGRESSION
+            for row, value in zip(rows, own.tolist(), strict=True):
+                row[f"predicted_{arm.name}"] = labels[value] if graded else value
+            if not graded:
+                scores = details.scores(patients[side], arm.inputs["column"], f"Arm {arm.name}")
+                result[side] = metrics.summarise_regression(scores, own)
+                continue
+            truth = _codes(rows, "label", labels)
+            reference = _codes(rows, "predicted" if arm.like == PRIMARY else f"predicted_{arm.like}", labels)
+            tests.append(comparison.paired(truth, reference, own, len(labels)))
+            result[side] = metrics.summarise(truth, own, labels) | {"versus": tests[-1]}
+        for test, adjusted in zip(tests, comparison.holm([test["p"] for test in tests]), strict=True):
+            test["holm_p"] = adjusted
+    return results
+
+
+def _cohort(visits: list[Record], predictions: Sides, labels: list[str]) -> Record:
     """What became of every visit, by label."""
     counts = {side: Counter(row["label"] for row in rows) for side, rows in predictions.items()}
     complete = Counter(visit["label"] for visit in visits if not visit["missing"])

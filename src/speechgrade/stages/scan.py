@@ -1,4 +1,4 @@
-"""Hashes what DVC cannot watch: the manifest, its audio and an encoder's folder, wherever they are.
+"""Hashes what DVC cannot watch: the manifest, its audio and the encoders' folders, wherever they are.
 
 This runs on every `dvc repro`. While no file has changed, it needs the standard library alone.
 """
@@ -33,11 +33,13 @@ def _scan(study: StudyPaths) -> Record:
         watched.update({str(path): signature(path) for path in paths})
 
     watch(study.workspace.code, study.settings, study.source, source := study.manifest())
-    folder = study.workspace.root / Path(Study.read(study.settings).encoder.name).expanduser()
+    encoders = Study.read(study.settings).encoders
+    folders = {encoder.name: study.workspace.root / Path(encoder.name).expanduser() for encoder in encoders}
     manifest = read_manifest(source)
     audio = {path: manifest.file(path) for path in manifest.table["path"] if path}
-    weights = sorted(folder.iterdir()) if folder.is_dir() else []
-    watch(folder, *weights, *audio.values())
+    files = {name: sorted(folder.iterdir()) for name, folder in folders.items() if folder.is_dir()}
+    weights = [file for each in files.values() for file in each]
+    watch(*folders.values(), *weights, *audio.values())
     with Cache(study.workspace.cache) as cache:
         hashes = cache.file_hashes([*weights, *audio.values()])
     return {
@@ -47,5 +49,8 @@ def _scan(study: StudyPaths) -> Record:
             "manifest": file_digest(source),
             "audio": {path: hashes.get(file) for path, file in audio.items()},
         },
-        "encoder": {"files": {file.name: hashes[file] for file in weights if file in hashes}},
+        "encoder": {
+            "uses": [encoder.model_dump() for encoder in encoders],
+            "files": {name: {file.name: hashes.get(file) for file in each} for name, each in files.items()},
+        },
     }

@@ -3,6 +3,7 @@
 The sides are state that outlives any run, so they are kept in `data/`, which this stage also has DVC version.
 """
 
+from speechgrade.core import details
 from speechgrade.core.errors import DataError
 from speechgrade.core.files import Record, digest, read_record, read_record_or_empty, short, write_record
 from speechgrade.core.progress import say
@@ -42,8 +43,29 @@ def run(study: StudyPaths) -> None:
             if sides[patient] == side
         ]
 
+    def described(side: str) -> list[Record]:
+        return [
+            {"patient": e["patient"], "label": e["label"], **first[e["patient"]]["details"]} for e in examples(side)
+        ]
+
+    _check_columns(settings, described(DEVELOPMENT) + described(HELD_OUT))
     write_record(study.development_patients, {"patients": examples(DEVELOPMENT)})
     write_record(study.held_out_patients, {"patients": examples(HELD_OUT)})
+    # Apart from the lists above, so that correcting an age trains nothing again.
+    write_record(study.development_details, {"patients": described(DEVELOPMENT)})
+    write_record(study.held_out_details, {"patients": described(HELD_OUT)})
+
+
+def _check_columns(settings: Study, patients: list[Record]) -> None:
+    """Now, and not once the audio has been encoded."""
+    for key in ("shortcuts", "raters"):
+        for column in getattr(settings.analyses, key):
+            details.require_column(patients, column, f"`analyses.{key}`")
+    for name, plan in settings.plans.items():
+        if plan.column and plan.collapse:
+            details.finer_codes(patients, plan.column, plan.collapse, f"Arm {name}")
+        elif plan.column:
+            details.scores(patients, plan.column, f"Arm {name}")
 
 
 def _known_sides(

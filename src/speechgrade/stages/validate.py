@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from speechgrade.core.cache import Cache
+from speechgrade.core import details
+from speechgrade.core.audio import SAMPLE_RATE
+from speechgrade.core.cache import Cache, Probe
 from speechgrade.core.checks import fact_table, manifest_checks
 from speechgrade.core.errors import DataError, Fault, ManifestError, count, name_rows
-from speechgrade.core.files import atomic, digest, write_record
+from speechgrade.core.files import Record, atomic, digest, write_record
 from speechgrade.core.manifest import Manifest, read_manifest
 from speechgrade.core.progress import say
 from speechgrade.core.recordings import Recording, inspect
@@ -27,6 +29,7 @@ class Validation:
     table: pd.DataFrame
     """As `checks.fact_table` gives it, with empty strings for empty cells."""
     recordings: dict[int, Recording]
+    probes: dict[int, Probe]
     tasks: list[str]
     faults: list[Fault]
     visits: list[Visit]
@@ -42,6 +45,15 @@ class Validation:
     def cell(self, visit: Visit, column: str) -> str:
         """What a visit's rows agree on, such as its label."""
         return str(self.table.at[visit.first_row, column]) if column in self.table else ""
+
+    def details(self, visit: Visit) -> Record:
+        """A complete visit's other columns, and how it was recorded."""
+        rows, probes = self.manifest.table.loc[visit.rows], [self.probes[row] for row in visit.rows]
+        others = [str(name) for name in rows if name not in details.OWN_COLUMNS]
+        cells = {name: details.agreed(rows[name].tolist(), self.manifest.decimal) for name in others}
+        seconds = [probe.samples / SAMPLE_RATE for probe in probes]
+        facts = details.recording_facts([probe.rate for probe in probes], seconds, [probe.noise for probe in probes])
+        return {"columns": {name: cell for name, cell in sorted(cells.items()) if cell}, **facts}
 
     def notes(self) -> list[str]:
         """What is not a fault, but is not used as written either."""
@@ -69,7 +81,7 @@ def check(
     table = fact_table(manifest, audio, labels, tasks)
     faults = run_checks(table, manifest_checks(manifest, table, labels, tasks), docs, synthetic=synthetic)
     table = table.astype({name: object for name in table if name != "time"}).mask(table.isna(), "")
-    return Validation(manifest, table, audio.recordings, tasks, faults, group_visits(table, tasks))
+    return Validation(manifest, table, audio.recordings, audio.probes, tasks, faults, group_visits(table, tasks))
 
 
 def run(study: StudyPaths) -> None:
@@ -105,6 +117,7 @@ def run(study: StudyPaths) -> None:
             "label": found.cell(visit, "label"),
             "side": SIDES.get(found.cell(visit, "split")),
             "missing": visit.missing,
+            "details": None if visit.missing else found.details(visit),
             "audio": sorted([found.table.at[row, "task"], found.recordings[row].audio] for row in visit.rows),
         }
         for visit in sorted(found.visits, key=lambda visit: visit.patient)

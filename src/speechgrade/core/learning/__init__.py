@@ -1,0 +1,1 @@
+"""From feature vectors to grades: classifiers, their search, and their uncertainty."""

@@ -1,0 +1,102 @@
+"""Standardisation, layer weights and exact PCA, all from the patients' inner products.
+
+There are far more features than patients, so a training subset costs one small matrix, which every classifier shares.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speechgrade.core.learning.classifier import Features
+from speechgrade.core.metrics import Floats
+from speechgrade.core.parallel import cores, ordered_map
+
+Mask = NDArray[np.bool_]
+
+# Columns standardised at a time, so that they stay in the processor's cache.
+BLOCK = 1024
+# Blocks in a thread's job. It is fixed, so that rounding does not depend on the number of cores.
+BLOCKS_A_JOB = 7
+EPSILON = np.finfo(np.float64).eps
+
+
+def standardise(features: Features, train: Mask) -> tuple[Floats, Floats, Floats]:
+    """Every row, scaled as the `train` rows say. Also the mean that was taken off, and the gain that was applied."""
+    count = train.sum()
+    share, standard = train / count, features.astype(np.float64)
+    mean = share @ standard
+    standard -= mean
+    variance = share @ np.square(standard)
+    # A feature that varies by no more than rounding says nothing about the training rows, and gets no weight.
+    varies = variance > (count * mean * EPSILON) ** 2
+    gain = np.divide(1, np.sqrt(variance), out=np.zeros_like(variance), where=varies)
+    standard *= gain
+    return standard, mean, gain
+
+
+def inner_products(features: Features, train: Mask, pool: Executor) -> Floats:
+    """Of every row with every other, after the `train` rows' standardisation."""
+
+    def part(first: int) -> Floats:
+        products = np.zeros((len(features), len(features)))
+        for start in range(first, min(first + BLOCK * BLOCKS_A_JOB, features.shape[1]), BLOCK):
+            block = standardise(features[:, start : start + BLOCK], train)[0]
+            products += block @ block.T
+        return products
+
+    return np.asarray(sum(ordered_map(pool, part, range(0, features.shape[1], BLOCK * BLOCKS_A_JOB), 2 * cores())))
+
+
+def layer_weights(products: Sequence[Floats], train: Mask, targets: Floats) -> Floats:
+    """Each layer's share: its squared kernel alignment with the training rows' `targets`.
+
+    That is the cosine between two tables of pairs of patients: how alike they sound, and how alike they are graded.
+    """
+    centred = targets - targets.mean(0)
+    alignments = []
+    for each in products:
+        pairs = each[train][:, train]
+        # A patient's likeness to themself would make every layer look informative.
+        np.fill_diagonal(pairs, 0)
+        alignments.append((centred * (pairs @ centred)).sum() / max(float(np.linalg.norm(pairs)), EPSILON))
+    weights = np.square(np.maximum(alignments, 0))
+    return weights / weights.sum() if weights.any() else np.full(len(products), 1 / len(products))
+
+
+@dataclass
+class Space:
+    """The patients, as one training subset sees them."""
+
+    products: Floats
+    train: Mask
+    kept: dict[Any, Any] = field(default_factory=dict)
+    """What one fit leaves for the next."""
+
+    @cached_property
+    def with_train(self) -> Floats:
+        return self.products[:, self.train]
+
+    @cached_property
+    def lengths(self) -> Floats:
+        return np.sqrt(self.products.diagonal())
+
+    def components(self, count: int) -> Floats:
+        """The leading principal components as weighted sums of the training rows: (rows, count).
+
+        Where those rows span fewer directions, the others are zero, which a classifier ignores.
+        """
+        return np.pad(self._directions[:, :count], ((0, 0), (0, max(count - self._directions.shape[1], 0))))
+
+    @cached_property
+    def _directions(self) -> Floats:
+        values, vectors = np.linalg.eigh(self.with_train[self.train])
+        real = values > max(values[-1], 0) * 1e-12
+        values, vectors = values[real][::-1], vectors[:, real][:, ::-1]
+        # An eigenvector's sign is arbitrary, and a model's hash must not be.
+        signs = np.sign(vectors[np.abs(vectors).argmax(0), np.arange(len(values))])
+        return np.asarray(vectors * signs / np.sqrt(values))

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from speechgrade.core.analysis import replacement
+
+
+def test_effects_are_the_papers_and_find_the_task_that_matters():
+    rng = np.random.default_rng(0)
+    y = np.tile([0, 1, 2, 2, 2], 16)
+    blocks = rng.normal(size=(80, 1, 4, 6)).astype(np.float32)
+    blocks[:, 0, 2, :3] += 3 * np.eye(3)[y]
+    X = blocks.reshape(80, -1)
+    model = LogisticRegression().fit(X[:60], y[:60])
+    found = replacement.effects(lambda b: model.predict_proba(b.reshape(len(b), -1)), blocks[60:], blocks[:60], y[60:])
+    for row, task in np.ndindex(found.shape):
+        changed = X[60 + row].copy()
+        changed[6 * task : 6 * task + 6] = X[:60].mean(0)[6 * task : 6 * task + 6]
+        before, after = model.predict_proba([X[60 + row], changed])[:, y[60 + row]]
+        assert found[row, task] == pytest.approx(before - after, abs=1e-5)
+    assert replacement.ranking(found, y[60:], [*"nrp"], [*"abcd"])[0]["task"] == "c"
+
+
+def test_each_label_that_has_patients_counts_once():
+    (row,) = replacement.ranking(np.array([[0.6], [0], [0], [0]]), np.array([0, 2, 2, 2]), [*"nrp"], ["a"])
+    assert row == {"task": "a", "balanced": 0.3, "by_label": {"n": 0.6, "r": None, "p": 0}}
+
+
+def test_cases_are_the_lowest_correct_id_of_each_label_then_every_error():
+    ids, truth = ["P9", "P2", "P1", "P5", "P4", "P3"], np.array([0, 0, 0, 1, 1, 1])
+    assert [ids[row] for row in replacement.cases(ids, truth, np.array([0, 0, 1, 1, 1, 0]))] == ["P2", "P4", "P1", "P3"]
