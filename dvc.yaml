@@ -36,6 +36,7 @@ stages:
         - outputs/${item}/recordings.parquet
         - outputs/${item}/visits.json
         - reports/${item}/data_docs
+        - reports/${item}/quality.csv
 
   split:
     foreach: ${studies}
@@ -68,7 +69,7 @@ stages:
   retrieve:
     foreach: ${studies}
     do:
-      desc: Get the development patients' features from Feast.
+      desc: Check the feature tables, and get the development patients' rows from Feast.
       cmd: speechgrade stage retrieve ${item}
       deps:
         - outputs/code.json

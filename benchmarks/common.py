@@ -15,6 +15,7 @@ class Cost(NamedTuple):
     seconds: float
     gigabytes: float
     """The peak resident memory of the largest process."""
+    output: str
 
 
 def data(name: str) -> Path:
@@ -39,7 +40,9 @@ def run(folder: Path, *command: object, status: int = 0) -> Cost:
         _, ended, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(ended) != status:
         raise SystemExit(output)
-    return Cost(time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
+    return Cost(
+        time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, output
+    )
 
 
 def header(*cells: str) -> None:

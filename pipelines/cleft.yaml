@@ -15,6 +15,8 @@ aggregation: concatenate
 cohort:
   # A run stops if a larger share of the patients has no complete visit.
   max_set_aside: 0.2
+  # Recordings with these flaws are left out, not just reported: silence, clipping, noise, length.
+  exclude: []
 
 # Used where the manifest has no split column. Once a model is locked, only new patients are placed.
 split:

@@ -2,9 +2,13 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 import soundfile
 from helpers import LABELS, make_patients, noise, write_rows, write_sound
+from planting import KINDS, altered, plant
+
+from speechgrade.core import audio
 
 
 @pytest.fixture
@@ -110,6 +114,100 @@ def test_what_is_no_fault(validate, rows, tmp_path):
 def test_segments_of_one_file_are_different_recordings(validate, tmp_path):
     write_sound(tmp_path / "both.wav", seconds=2)
     assert validate([{"path": "both.wav", "speaker": s, "start": t, "end": t + 1} for t, s in enumerate("AB")])["valid"]
+
+
+@pytest.mark.parametrize("options", [(), ("--no-audio",)])
+def test_segments_that_overlap_are_a_leak_only_between_speakers(validate, tmp_path, options):
+    soundfile.write(tmp_path / "two.wav", np.stack([noise(64_000, 1), noise(64_000, 2)], axis=1), 16000)
+    cells = [
+        ("A", 0, 2, 0),
+        ("A", 0.5, 1, 0),
+        ("B", 1.5, 2.5, 0),
+        ("C", 2.49, 3, 0),
+        ("D", 0, 4, 1),
+        ("E", 3.5, "", ""),
+    ]
+    rows = [dict(zip(("speaker", "start", "end", "channel"), row, strict=True), path="two.wav") for row in cells]
+    faults = validate(rows, *options)["faults"]
+    assert [fault["rows"] for fault in faults] == [[2, 4], [6, 7]]
+    assert "the same part of one file is under speakers A (row 2) and B (row 4)" in faults[0]["message"]
+
+
+def test_a_person_in_two_corpora_is_one_speaker_once_declared(validate, rows):
+    rows = [
+        row | {"speaker": "024", "corpus": "xy"[i // 2], "split": ("train", "test")[i // 2]}
+        for i, row in enumerate(rows[:4])
+    ]
+    assert validate(rows)["speakers"] == 2
+    rows[3]["person"] = "x/024"
+    (fault,) = validate(rows)["faults"]
+    assert "speaker x/024 is on both sides: train (rows 2-3) and test (rows 4-5)" in fault["message"]
+    assert validate([row | {"split": "train"} for row in rows])["speakers"] == 1
+    rows[2]["person"] = "someone else"
+    assert any("is the person someone else (row 4) and x/024" in each["message"] for each in validate(rows)["faults"])
+
+
+@pytest.mark.parametrize(
+    ("split", "valid"), [("train", True), ("validation", False), ("Test", False), ("held out", False)]
+)
+def test_pseudo_labels_only_train(validate, rows, split, valid):
+    rows = [row | {"split": "train", "label_source": "clinical"} for row in rows]
+    rows[:2] = [row | {"split": split, "label_source": "Pseudo"} for row in rows[:2]]
+    assert [fault["rows"] for fault in validate(rows, "--no-audio")["faults"]] == ([] if valid else [[2, 3]])
+
+
+def test_a_zero_shot_corpus_trains_nothing(validate, rows):
+    rows = [row | {"corpus": "xy"[i // 8], "split": ("train", "zero-shot")[i // 8]} for i, row in enumerate(rows)]
+    assert validate(rows, "--no-audio")["valid"]
+    rows[-2:] = [row | {"split": "train"} for row in rows[-2:]]
+    assert "corpus y is in zero_shot (row 10) and train (row 12)" in validate(rows, "--no-audio")["error"]
+
+
+def test_an_excluded_row_is_not_checked_and_is_counted(validate, rows):
+    report = validate([*rows, rows[0] | {"speaker": "other", "path": "absent.wav", "exclude": "a duplicate"}])
+    assert (report["recordings"], report["notes"]) == (12, ["The manifest excludes 1 recording."])
+
+
+def test_each_flaw_is_reported_and_none_is_a_fault(validate, tmp_path):
+    def word(seed, seconds=1.0):
+        time = np.arange(int(seconds * 16000)) / 16000
+        return 0.3 * np.sin(2 * np.pi * (150 + 9 * seed) * time) * (time % 1 < 0.6) + noise(len(time), seed) / 50
+
+    sounds = [word(seed) for seed in range(8)]
+    sounds += [(9 * word(8)).clip(-1, 1) / 2, word(9) + 2 * noise(16000, 99), word(10) / 500, word(11, 6)]
+    sounds.append(np.append(word(12)[:200], noise(15_800, 12) / 1000))
+    for number, sound in enumerate(sounds):
+        soundfile.write(tmp_path / f"{number}.wav", sound, 16000)
+    report = validate([{"path": f"{number}.wav", "speaker": number} for number in range(len(sounds))])
+    expected = [([10], "clipping"), ([11], "noise"), ([12], "silence"), ([13], "length"), ([14], "silence")]
+    assert (report["valid"], [(each["rows"], each["check"]) for each in report["warnings"]]) == (True, expected)
+
+
+def test_a_huge_file_is_refused_without_being_read(validate, tmp_path):
+    with (tmp_path / "huge.wav").open("wb") as file:
+        file.truncate(1 << 40)
+    assert "larger than the limit of 4 GiB" in validate([{"path": "huge.wav", "speaker": "A"}])["error"]
+
+
+def test_one_tone_in_other_noise_is_no_copy(validate, tmp_path):
+    rows = [{"path": write_sound(tmp_path / f"{n}.wav", n, seconds=0.2 + n / 5).name, "speaker": n} for n in range(12)]
+    assert validate(rows)["valid"]
+
+
+def test_an_excerpt_of_a_long_recording_is_found(validate, real_data, tmp_path):
+    parts = [audio.load(path) for path in sorted(real_data.glob("learner-sentences/audio/*/*.opus"))[:20]]
+    soundfile.write(tmp_path / "long.wav", np.concatenate(parts), 16000)
+    (tmp_path / "part").write_bytes(altered(parts[15], "all", np.random.default_rng(0)))
+    (fault,) = validate([{"path": "long.wav", "speaker": "A"}, {"path": "part", "speaker": "B"}])["faults"]
+    assert "one utterance, trimmed, converted or changed in gain, is under speakers A (row 2) and B" in fault["message"]
+    assert validate([{"path": name, "speaker": "A"} for name in ("long.wav", "part")])["valid"]
+
+
+@pytest.mark.parametrize("name", ["digit-words", "als-vowels", "learner-sentences"])
+def test_planted_copies_are_all_found_and_nothing_else(cli, real_data, tmp_path, name):
+    manifest, pairs = plant(real_data / name, tmp_path, 7 * len(KINDS), seed=2)
+    faults = json.loads(cli("validate", manifest, "--json")[1])["faults"]
+    assert [tuple(fault["rows"]) for fault in faults] == sorted(pairs)
 
 
 def test_data_docs_keep_text_as_text_and_load_nothing(validate, rows, tmp_path):

@@ -20,6 +20,7 @@ def wav(samples, rate=16000, **options):
 @pytest.mark.parametrize(
     "options",
     [{"subtype": name} for name in ("PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")]
+    + [{"subtype": name, "endian": "BIG"} for name in ("PCM_16", "PCM_24", "FLOAT")]
     + [{"format": name, "subtype": "PCM_16"} for name in ("FLAC", "AIFF", "RF64", "WAVEX", "NIST")],
 )
 def test_formats_give_the_same_centred_samples(options):
@@ -116,3 +117,13 @@ def test_real_encodings_of_one_utterance_agree(real_data):
     assert len(others) == 3
     assert all(np.corrcoef(first, other)[0, 1] > 0.999 for other in others)
     assert len(audio.load(real_data / "formats/12-bit.flac")) == pytest.approx(218666 * 16000 / 44100, abs=1)
+
+
+def test_every_sample_encoding_is_read_or_is_too_short(real_data):
+    files = {path.name: path for path in (real_data / "formats").iterdir() if not path.name.startswith("LICENSE")}
+    with pytest.raises(AudioError, match="too short"):
+        audio.load(files.pop("test-48000Hz-2ch-64bit-float-le-wavex.wav"))
+    sounds = {name: audio.load(path) for name, path in files.items()}
+    np.testing.assert_array_equal(
+        sounds["test-44100Hz-be-1ch-4bytes.wav"], sounds["test-44100Hz-le-1ch-4bytes-rf64.wav"]
+    )

@@ -54,3 +54,14 @@ def test_aggregation_follows_the_task_order_and_averages_takes():
     assert aggregate(by_task(embeddings[:, None], tasks, [])[None], "mean")[0].tolist() == pytest.approx(
         [14 / 3, 16 / 3]
     )
+
+
+def test_a_task_in_another_letter_case_is_the_same_task_unless_a_visit_has_both():
+    assert common_tasks(rows(speaker=list("ABCD"), task=["Baba", "baba", "BABA", "baba"])) == ["baba"]
+    assert common_tasks(rows(speaker=list("AABB"), task=list("aAaA"))) == ["a", "A"]
+
+
+def test_a_visit_whose_recordings_are_unusable_is_incomplete():
+    table = rows(speaker=list("AAB"), task=["a", "a", "a"])
+    assert [(v.rows, v.missing) for v in group_visits(table, ["a"], {0, 2})] == [([1], []), ([], ["a"])]
+    assert group_visits(table, [], {2})[1].gap == "speaker B lacks any usable recording."

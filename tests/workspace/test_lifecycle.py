@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 
+import pandas as pd
 import pytest
 from helpers import make_patients, read_rows, write_rows
 
@@ -55,7 +56,10 @@ def test_a_growing_study_through_a_failed_gate_a_clone_and_a_checkout(study, cop
     assert first_sides.items() <= sides(copy).items()
     assert sides(copy)["PLANTED-renamed"] == "held_out"
     report, registry = copy.read("reports/study/metrics.json"), copy.registry()
-    assert (report["looks"], sum(report["cohort"]["later_visits"].values())) == (2, 1)
+    assert (report["looks"], {step["step"]: step["recordings"] for step in report["flow"]}["In a later visit"]) == (
+        2,
+        2,
+    )
     assert registry["aliases"] == {"champion": 1, "challenger": 2}
     assert sorted((study.root / ".speechgrade").rglob("*")) == originals
 
@@ -166,3 +170,20 @@ def test_ctrl_c_ends_a_run_cleanly(copy):
     assert run.returncode in (1, 130)
     assert "Traceback" not in errors
     assert copy.registry()["aliases"] == {"champion": 1}
+
+
+def test_a_damaged_feature_table_stops_the_training(copy):
+    path = sorted(copy.root.glob("outputs/study/features/*.parquet"))[0]
+    table = pd.read_parquet(path)
+    table.at[0, "embedding"] = table.at[0, "embedding"] * float("inf")
+    table.at[1, "version"] = "another"
+    path.unlink()
+    pd.concat([table[:-1], table[2:3]]).to_parquet(path)
+    errors = copy("speechgrade", "stage", "retrieve", "study", status=1).stderr
+    for text in (
+        "not finite for audio/PLANTED000/0.wav.",
+        "another feature version for audio/PLANTED000/1.wav.",
+        "repeated or unknown row for audio/PLANTED001/0.wav.",
+        "lacks the present audio of audio/PLANTED035/1.wav.",
+    ):
+        assert text in errors

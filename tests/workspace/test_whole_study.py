@@ -109,7 +109,7 @@ def check_the_page(folder):
     assert "兔子" in page
     assert "data:font/otf" in page
     assert not re.search(r"<script|<link|src=|(href=\"|url\()(?!#|data:)", page)
-    named = set(re.findall(r"\w+\.(?:pdf|csv)", page)) - {"predictions.csv"}
+    named = set(re.findall(r"\w+\.(?:pdf|csv)", page)) - {"predictions.csv", "quality.csv"}
     saved = {path.name for path in [*folder.glob("figures/*.pdf"), *folder.glob("tables/*")]}
     assert named == saved - {"confusion.csv", "task_effects.csv", "learning_curve.csv"}
     assert b"NotoSansCJK" in (folder / "figures/task_effects.pdf").read_bytes()

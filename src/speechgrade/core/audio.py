@@ -1,10 +1,12 @@
 """Recordings as the encoders take them: mono, centred, at 16 kHz."""
 
 import io
+import struct
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
@@ -20,6 +22,8 @@ SAMPLE_RATE = 16_000
 # Two frames of an encoder. One frame has no standard deviation.
 MIN_SAMPLES = 720
 MAX_SECONDS: Seconds = 30 * 60
+MAX_BYTES = 4 << 30
+TOO_LARGE = f"is larger than the limit of {MAX_BYTES >> 30} GiB; cut it into shorter files"
 # FFmpeg also reads playlists, which could make a "recording" open other files or URLs.
 CONTAINERS = "wav,w64,aiff,flac,ogg,mp3,aac,mov,matroska,caf,nistsphere"
 BLOCK_SAMPLES = 1 << 16
@@ -41,6 +45,8 @@ class Sound(NamedTuple):
     waveform: Waveform
     rate: int
     """The file's own, in Hz."""
+    clipped: float
+    """The share of samples at full scale, or on a flat top."""
 
 
 def load(source: Path | bytes, segment: Segment = WHOLE) -> Waveform:
@@ -54,8 +60,14 @@ def decode(source: Path | bytes, segment: Segment = WHOLE) -> Sound:
             header = file.read(8)
             if not header:
                 raise AudioError("is an empty file")
+            if file.seek(0, io.SEEK_END) > MAX_BYTES:
+                raise AudioError(TOO_LARGE)
             file.seek(0)
-            with av.open(file, mode="r", options={"format_whitelist": CONTAINERS}) as container:
+            with av.open(
+                _little_endian(file) if header.startswith(b"RIFX") else file,
+                mode="r",
+                options={"format_whitelist": CONTAINERS},
+            ) as container:
                 sound = _decode(container, segment, _declares_length(header))
     except av.FFmpegError as error:
         raise AudioError(f"cannot be decoded as audio ({error.strerror})") from None
@@ -82,6 +94,29 @@ def check(waveform: Waveform) -> None:
 def is_silent(waveform: Waveform) -> bool:
     """Digital silence: nothing reaches half a step of 16-bit audio."""
     return bool(np.abs(waveform).max() < 2**-16)
+
+
+def _clipped_share(samples: Waveform) -> float:
+    sizes = np.abs(samples)
+    # Floating-point files have no full scale, and a clipped recording may have been turned down since.
+    at_limit = np.count_nonzero(sizes >= 0.999) if (peak := sizes.max()) < 1.5 else 0
+    top = np.flatnonzero(sizes == peak)
+    return float(max(at_limit, np.count_nonzero(np.diff(top) == 1)) / len(samples))
+
+
+def _little_endian(file: BinaryIO) -> BinaryIO:
+    """FFmpeg cannot read a big-endian WAV with more than 16 bits."""
+    from scipy.io import wavfile
+
+    try:
+        # Its other warnings say that the file is cut short.
+        with warnings.catch_warnings(action="error", category=wavfile.WavFileWarning):
+            warnings.filterwarnings("ignore", "Chunk .non-data. not understood")
+            rate, samples = wavfile.read(file)
+    except (ValueError, struct.error, wavfile.WavFileWarning) as error:
+        raise AudioError(f"cannot be decoded as audio ({error})") from None
+    wavfile.write(turned := io.BytesIO(), rate, samples.astype(samples.dtype.newbyteorder("<")))
+    return turned
 
 
 def _check_duration(duration: Seconds) -> None:
@@ -123,9 +158,10 @@ def _decode(container: av.container.InputContainer, segment: Segment, declares_l
         raise AudioError(f"lasts {position / rate:.2f} s, so `start` and `end` (in seconds) do not lie within it")
     waveform = np.concatenate(blocks)
     blocks.clear()
+    clipped = _clipped_share(waveform)
     with np.errstate(invalid="ignore"):
         waveform -= np.float32(waveform.mean(dtype=np.float64))
-    return Sound(waveform if rate == SAMPLE_RATE else soxr.resample(waveform, rate, SAMPLE_RATE), rate)
+    return Sound(waveform if rate == SAMPLE_RATE else soxr.resample(waveform, rate, SAMPLE_RATE), rate, clipped)
 
 
 def _frames(

@@ -4,6 +4,7 @@ One SQLite file, so a write is atomic, a killed run keeps what it committed, and
 """
 
 import json
+import math
 import sqlite3
 import zlib
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,8 @@ from speechgrade.core.files import FORMAT, file_digest, signature
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, signature TEXT, hash TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS probes (audio TEXT PRIMARY KEY, facts TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS sketches (audio TEXT PRIMARY KEY, sketch BLOB);
+CREATE TABLE IF NOT EXISTS coherences (pair TEXT PRIMARY KEY, coherence REAL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS embeddings (
     version TEXT, audio TEXT, checksum INTEGER, vector BLOB, UNIQUE (version, audio)
 );
@@ -32,8 +35,12 @@ class Probe(NamedTuple):
     samples: int
     silent: bool
     rate: int
+    clipped: float
+    level: float
+    active: float
+    snr: float
     noise: list[float | None]
-    """As `acoustics.background` gives it."""
+    """These four are as in `acoustics.Levels`."""
 
 
 class Cache:
@@ -61,11 +68,11 @@ class Cache:
         if isinstance(error, sqlite3.Error):
             raise self._explain(error) from None
 
-    def file_hashes(self, paths: Iterable[Path]) -> dict[Path, str]:
+    def file_hashes(self, paths: Iterable[Path], most_bytes: float = math.inf) -> dict[Path, str]:
         """The hash of each file that can be read. A file that has not changed is not read again."""
         hashes, new = {}, []
         for path in dict.fromkeys(paths):
-            if not (now := signature(path)) or not path.is_file():
+            if not (now := signature(path)) or not path.is_file() or path.stat().st_size > most_bytes:
                 continue
             name = str(path.absolute())
             if row := self._one("SELECT hash FROM files WHERE path = ? AND signature = ?", name, now):
@@ -83,8 +90,23 @@ class Cache:
         row = self._one("SELECT facts FROM probes WHERE audio = ?", audio)
         return Probe(*json.loads(row[0])) if row else None
 
-    def add_probes(self, probes: dict[str, Probe]) -> None:
-        self._insert("probes", [(audio, json.dumps(probe)) for audio, probe in probes.items()])
+    def add_probes(self, probes: Sequence[tuple[str, Probe, bytes | None]]) -> None:
+        """Store (audio, probe, sketch) rows."""
+        self._insert("sketches", [(audio, sketch) for audio, _, sketch in probes if sketch is not None])
+        self._insert("probes", [(audio, json.dumps(probe)) for audio, probe, _ in probes])
+
+    def has_sketch(self, audio: str) -> bool:
+        return bool(self._one("SELECT 1 FROM sketches WHERE audio = ?", audio))
+
+    def sketch(self, audio: str) -> bytes:
+        return bytes(self._one("SELECT sketch FROM sketches WHERE audio = ?", audio)[0])
+
+    def coherence(self, pair: str) -> float | None:
+        row = self._one("SELECT coherence FROM coherences WHERE pair = ?", pair)
+        return float(row[0]) if row else None
+
+    def add_coherences(self, coherences: dict[str, float]) -> None:
+        self._insert("coherences", list(coherences.items()))
 
     def embedding(self, version: str, audio: str) -> NDArray[np.float32] | None:
         """None if it was never stored, or if what is stored is damaged."""

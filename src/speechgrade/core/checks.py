@@ -6,56 +6,26 @@ from typing import Literal
 
 import pandas as pd
 
-from speechgrade.core.errors import Fault, did_you_mean, name_rows
-from speechgrade.core.manifest import NO_ROWS, Manifest, respell
-from speechgrade.core.recordings import SILENT, Inspection, blank_fault
+from speechgrade.core.errors import Fault, did_you_mean, name_rows, name_some
+from speechgrade.core.manifest import NO_ROWS, Manifest
+from speechgrade.core.recordings import blank_fault
 from speechgrade.core.splits import SIDES
-from speechgrade.core.visits import filled_columns, identify
+from speechgrade.core.visits import filled_columns
 
-SAME_SPLIT = {"train": "development", "test": "held_out"}
+LABEL_SOURCES = ("clinical", "mapped", "pseudo")
+COPIED = "one utterance, trimmed, converted or changed in gain, is"
+OVERLAPPING = "the same part of one file is"
 
 
 @dataclass(frozen=True)
 class Check:
-    suite: Literal["schema", "labels", "audio", "leakage"]
+    suite: Literal["schema", "labels", "audio", "leakage", "features"]
     title: str
     rule: Literal["has_rows", "exists", "filled", "empty", "one_of", "unique"]
     column: str
     explain: Callable[[pd.DataFrame], list[Fault]]
     """Given the rows that fail."""
     allowed: Sequence[str] = field(default=())
-
-
-def fact_table(manifest: Manifest, audio: Inspection, labels: Sequence[str], tasks: Sequence[str]) -> pd.DataFrame:
-    """A row a recording: the manifest's own columns, and what was found out about it. An empty cell is null."""
-    table = identify(manifest, tasks).rename(columns={"problem": "time_problem"})
-    for name in ("path", "corpus", "recorded_at"):
-        table[name] = manifest.column(name)
-    if "label" in manifest.table:
-        table["label"] = respell(manifest.table["label"], labels)
-    table["split"] = manifest.column("split").str.casefold().replace(r"^held[ -]?out$", "held_out", regex=True)
-    silent = {row: f"{table.at[row, 'path']!s} {SILENT}." for row, probe in audio.probes.items() if probe.silent}
-    table["audio_problem"] = pd.Series(audio.problems | silent, dtype=object)
-    table["sound"] = pd.Series({row: p.sound[:20] for row, p in audio.probes.items() if not p.silent}, dtype=object)
-    table = table.mask(table == "")
-
-    # Each column below holds a value only on the first row of each distinct pairing. So a value that repeats has two
-    # different partners, such as a speaker with two splits.
-    def pairing(value: "pd.Series[str]", partner: "pd.Series[str]") -> "pd.Series[str]":
-        pairs = pd.DataFrame({"value": value, "partner": partner})
-        return value.where(pairs.notna().all(axis=1) & ~pairs.duplicated())
-
-    patient = table["patient"] = table["patient"].where(table["speaker"].notna())
-    split = table["split"].where(table["split"].isin(SIDES)).map(lambda name: SAME_SPLIT.get(name, name))
-    table["speaker_per_split"] = pairing(patient, split)
-    table["speaker_per_spelling"] = pairing(patient.map(_loose, na_action="ignore"), patient)
-    table["sound_per_speaker"] = pairing(table["sound"], patient)
-    if "label" in table:
-        visit = table["visit"].map(lambda name: "" if pd.isna(name) else f", visit {name},")
-        table["patient_visit"] = patient.astype(object) + visit
-        known = table["label"].where(table["label"].isin(labels)) if labels else table["label"]
-        table["visit_per_label"] = pairing(table["patient_visit"], known)
-    return table
 
 
 def manifest_checks(
@@ -71,6 +41,8 @@ def manifest_checks(
     checks += [_filled("schema", name) for name in filled]
     checks += [
         _one_of("schema", "split", list(SIDES)),
+        _one_of("schema", "label_source", LABEL_SOURCES),
+        Check("schema", "A speaker is one person", "unique", "speaker_per_person", _two_people),
         _no_problem("schema", "Dates have one reading", "time_problem"),
         _no_problem("audio", "Every file decodes, is long enough and is not silent", "audio_problem"),
     ]
@@ -84,12 +56,18 @@ def manifest_checks(
         *checks,
         Check("leakage", "No speaker is on both sides", "unique", "speaker_per_split", _two_sides(table)),
         Check("leakage", "No two ids differ only by case or spaces", "unique", "speaker_per_spelling", _two_spellings),
-        Check("leakage", "No audio is under two speakers", "unique", "sound_per_speaker", _two_speakers),
+        Check(
+            "leakage",
+            "No audio is under two speakers",
+            "unique",
+            "sound_per_speaker",
+            _shared("sound", "identical audio is"),
+        ),
+        Check("leakage", "No altered copy is under another speaker", "empty", "copy", _shared("copy", COPIED)),
+        Check("leakage", "No two speakers' segments overlap", "empty", "overlap", _shared("overlap", OVERLAPPING)),
+        Check("leakage", "Pseudo-labels only train", "empty", "unseen_pseudo_label", _pseudo_labels),
+        Check("leakage", "A zero-shot corpus is in no other split", "unique", "corpus_per_role", _not_zero_shot),
     ]
-
-
-def _loose(name: str) -> str:
-    return "".join(name.casefold().split())
 
 
 def _missing_column(name: str, why: str) -> Check:
@@ -128,7 +106,8 @@ def _no_problem(suite: Literal["schema", "audio"], title: str, column: str) -> C
 
 
 def _places(rows: pd.DataFrame, column: str) -> str:
-    return " and ".join(f"{value} ({name_rows(group.index)})" for value, group in rows.groupby(column, sort=False))
+    places = [f"{value} ({name_rows(group.index)})" for value, group in rows.groupby(column, sort=False)]
+    return " and ".join(places) if len(places) == 2 else name_some(places)
 
 
 def _two_labels(table: pd.DataFrame) -> Callable[[pd.DataFrame], list[Fault]]:
@@ -161,13 +140,42 @@ def _two_spellings(bad: pd.DataFrame) -> list[Fault]:
     ]
 
 
-def _two_speakers(bad: pd.DataFrame) -> list[Fault]:
+def _shared(column: str, what: str) -> Callable[[pd.DataFrame], list[Fault]]:
+    def explain(bad: pd.DataFrame) -> list[Fault]:
+        return [
+            Fault(
+                tuple(rows.index),
+                "leak",
+                f"{what} under speakers {_places(rows, 'patient')}: {name_some(list(rows['path'].unique()))}. "
+                "Correct or exclude the rows that are not that speaker's own.",
+            )
+            for _, rows in bad.groupby(column)
+        ]
+
+    return explain
+
+
+def _two_people(bad: pd.DataFrame) -> list[Fault]:
     return [
         Fault(
-            tuple(rows.index),
-            "leak",
-            f"identical audio is under speakers {_places(rows, 'patient')}: {', '.join(rows['path'].unique())}. "
-            "Remove the rows that are not that speaker's own.",
+            tuple(rows.index), "person", f"speaker {rows['speaker'].iloc[0]} is the person {_places(rows, 'person')}."
         )
-        for _, rows in bad.groupby("sound")
+        for _, rows in bad.groupby("patient")
+    ]
+
+
+def _pseudo_labels(bad: pd.DataFrame) -> list[Fault]:
+    return [
+        Fault(
+            tuple(rows.index), "leak", f"speaker {patient} has a pseudo-label in {split}. Pseudo-labels may only train."
+        )
+        for (patient, split), rows in bad.groupby(["patient", "split"])
+    ]
+
+
+def _not_zero_shot(bad: pd.DataFrame) -> list[Fault]:
+    advice = "A corpus is zero_shot only if all of it is."
+    return [
+        Fault(tuple(rows.index), "leak", f"corpus {corpus} is in {_places(rows, 'split')}. {advice}")
+        for corpus, rows in bad.groupby("corpus_per_role")
     ]

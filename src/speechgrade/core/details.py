@@ -1,22 +1,21 @@
 """What is known of a visit besides its label: the manifest's other columns, and how it was recorded."""
 
-import re
 from collections.abc import Sequence
 from statistics import fmean
 
 from speechgrade.core.errors import DataError, did_you_mean
 from speechgrade.core.files import Record
-from speechgrade.core.text import as_number
+from speechgrade.core.text import as_number, plain_number
 
 # These say which recording a row is, or have a meaning of their own.
-OWN_COLUMNS = {"path", "speaker", "task", "label", "split", "visit", "start", "end", "channel", "alignment"}
+OWN_COLUMNS = {"path", "speaker", "task", "label", "split", "visit", "start", "end", "channel", "alignment", "exclude"}
 SEXES = {"m": "male", "man": "male", "男": "male", "f": "female", "woman": "female", "女": "female"}
 UNKNOWN = "not known"
 
 
 def agreed(cells: Sequence[str], decimal: str) -> str:
     """What a visit's rows say in one column. Empty if they say nothing, or disagree."""
-    values = {re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell) if decimal == "," else cell for cell in set(cells) if cell}
+    values = {plain_number(cell, decimal) for cell in set(cells) if cell}
     return min(values) if len({value.casefold() for value in values}) == 1 else ""
 
 

@@ -1,8 +1,10 @@
 """Errors whose message a user can act on. The command prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+
+MOST_RUNS = 30
 
 
 class SpeechgradeError(Exception):
@@ -76,8 +78,18 @@ def name_rows(rows: Iterable[int]) -> str:
             runs[-1][1] = row
         else:
             runs.append([row, row])
-    text = ", ".join(f"{first}" if first == last else f"{first}-{last}" for first, last in runs)
+    text = ", ".join(f"{first}" if first == last else f"{first}-{last}" for first, last in runs[:MOST_RUNS])
+    if len(runs) > MOST_RUNS:
+        text += f" and {sum(last - first + 1 for first, last in runs[MOST_RUNS:]):,} more"
     return f"{'row' if len(ordered) == 1 else 'rows'} {text}"
+
+
+def name_some(names: Sequence[str], most: int = 8) -> str:
+    """
+    >>> name_some(["a", "b", "c"], most=2)
+    'a, b and 1 more'
+    """
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

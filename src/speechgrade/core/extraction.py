@@ -7,7 +7,6 @@ from speechgrade.core.audio import Waveform
 from speechgrade.core.cache import Cache
 from speechgrade.core.encoders.encoder import Encoder
 from speechgrade.core.encoders.pooling import Array
-from speechgrade.core.errors import AudioError
 from speechgrade.core.parallel import threaded_map
 from speechgrade.core.progress import progress
 from speechgrade.core.recordings import Recording
@@ -43,11 +42,4 @@ def extract(encoder: Encoder, recordings: Iterable[Recording], cache: Cache) -> 
 
 
 def waveforms(recordings: Iterable[Recording]) -> Iterator[Waveform]:
-    return threaded_map(_load, recordings)
-
-
-def _load(recording: Recording) -> Waveform:
-    try:
-        return recording.decode().waveform
-    except AudioError as error:
-        raise AudioError(f"{recording.file} {error}.") from None
+    return threaded_map(Recording.waveform, recordings)

@@ -1,23 +1,19 @@
-"""Reads a manifest as a table of text. `007`, `7` and `NA` stay three different things."""
+"""A manifest: a row a recording, with what a sheet of patients adds to it, and less what it excludes."""
 
-import csv
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from speechgrade.core.errors import DataError, Fault, ManifestError, did_you_mean
-from speechgrade.core.text import column_name, tidy
+from speechgrade.core.errors import DataError, Fault, ManifestError, count, did_you_mean, name_some
+from speechgrade.core.reading import Reading
+from speechgrade.core.sheets import Header, each, read_sheet
+from speechgrade.core.text import column_name, loose, plain_number
 
 REQUIRED = ("path", "speaker")
-NO_ROWS = Fault((), "rows", "there are no rows below the header.")
-MAX_BYTES = 1 << 30
-DELIMITERS = ",;\t|"
-HEADER_WITHIN = 20
-
-Grid = list[list[str]]
+NO_ROWS = Fault((), "rows", "there are no rows below the header, or all are excluded.")
+NOT_EXCLUDED = {"", "no", "n", "false", "0", "-", "否"}
 
 
 @dataclass(frozen=True)
@@ -26,110 +22,108 @@ class Manifest:
     table: pd.DataFrame
     """A row a recording, indexed by its row number in the file. An empty cell is an empty string."""
     decimal: str = "."
+    dates: str | None = None
+    excluded: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The rows that are not in `table`, with their reason in `exclude`."""
+    notes: Sequence[str] = ()
 
     def column(self, name: str) -> "pd.Series[str]":
-        """An optional column, which is all empty where the manifest lacks it."""
-        return self.table[name] if name in self.table else pd.Series("", index=self.table.index)
+        return column(self.table, name)
 
     def file(self, path: str) -> Path:
         return locate(self.source, path)
+
+
+def column(table: pd.DataFrame, name: str) -> "pd.Series[str]":
+    """An optional column, which is all empty where the table lacks it."""
+    return table[name] if name in table else pd.Series("", index=table.index, dtype=object)
 
 
 def locate(manifest: Path, path: str) -> Path:
     return manifest.parent / path.replace("\\", "/")
 
 
-def read_manifest(source: Path, required: Sequence[str] = REQUIRED) -> Manifest:
-    grid, decimal = _read_grid(source, required)
-    top = _header_index(grid, required)
-    if top is None:
-        first = [column_name(cell) for cell in next((row for row in grid if any(row)), [])]
-        found = f"The first row has: {', '.join(first)[:200]}." if first else "The file is empty."
-        missing = [name for name in required if name not in first]
-        hints = "".join(did_you_mean(name, first).replace("Did you mean", "Is it") for name in missing)
-        message = f"there is no column named {' or '.join(missing or required)}. {found}{hints}"
-        raise ManifestError(source, [Fault((), "columns", message)])
-    header = [column_name(cell) for cell in grid[top]]
-    while not header[-1]:
-        header.pop()
-    width = len(header)
-    rows = {
-        number: cells
-        for number, row in enumerate(grid[top + 1 :], start=top + 2)
-        if any(cells := [cell.strip() for cell in row])
-    }
-    faults = [
-        Fault((top + 1,), "columns", f"column '{name}' appears {times} times. Keep one.")
-        for name, times in Counter(header).items()
-        if name and times > 1
-    ]
-    faults += [
-        Fault((number,), "columns", f"has more cells than the header's {width}. Quote a cell that holds a separator.")
-        for number, cells in rows.items()
-        if any(cells[width:])
-    ]
+def read_manifest(source: Path, reading: Reading | None = None) -> Manifest:
+    reading = reading or Reading()
+    try:
+        table, decimal = read_sheet(source, Header(REQUIRED, reading.columns), reading.sheet)
+    except ManifestError as error:
+        unnamed = any(fault.message.startswith("there is no column") for fault in error.faults)
+        advice = "If yours has another name, give it: --column speaker=ID." * unnamed
+        raise ManifestError(source, error.faults, advice) from None
+    notes: list[str] = []
+    if reading.patients:
+        table, notes = add_patients(table, source, reading)
+    check_columns(table, reading)
+    left_out = is_excluded(table)
+    if left_out.any():
+        notes.append(f"The manifest excludes {count(int(left_out.sum()), 'recording')}.")
+    return Manifest(source, table[~left_out], decimal, reading.dates, table[left_out], notes)
+
+
+def is_excluded(table: pd.DataFrame) -> "pd.Series[bool]":
+    return each(column(table, "exclude"), lambda reason: reason.casefold() not in NOT_EXCLUDED).astype(bool)
+
+
+def check_columns(table: pd.DataFrame, reading: Reading) -> None:
+    for name, aliases in reading.columns.items():
+        if not any(column_name(alias) in table for alias in aliases):
+            hint = did_you_mean(column_name(aliases[0]), table.columns)
+            raise DataError(
+                f"There is no column '{aliases[0]}' to use as {name}. There are: {', '.join(table.columns)}.{hint}"
+            )
+
+
+def add_patients(
+    table: pd.DataFrame, source: Path, reading: Reading, *, overrule: bool = False
+) -> tuple[pd.DataFrame, list[str]]:
+    """Give each row its patient's cells. Also returns notes for the user.
+
+    With `overrule`, the sheet may correct what the rows say, and need not list every speaker.
+    """
+    assert reading.patients
+    sheet, decimal = read_sheet(reading.patients, Header(["speaker"], reading.columns, without=["path"]))
+    keys = [name for name in ("corpus", "speaker", "visit") if name in sheet and name in table]
+    own, theirs = _key(table, keys), _key(sheet, keys)
+    sheet, theirs = sheet[sheet["speaker"] != ""], theirs[sheet["speaker"] != ""]
+    if repeated := [(name, rows) for name, rows in sheet[theirs.duplicated(keep=False)].groupby(theirs)]:
+        advice = "Give each patient one row, or add a visit column to both tables."
+        faults = [
+            Fault(tuple(rows.index), "patients", f"{name} has {len(rows)} rows. {advice}") for name, rows in repeated
+        ]
+        raise ManifestError(reading.patients, faults)
+    own = respell(own, list(theirs))
+    lacking = table[~own.isin(theirs) & (table["speaker"] != "") & ~is_excluded(table)]
+    faults, notes, unused = [], [], list(theirs[~theirs.isin(own)])
+    if unused:
+        notes.append(f"{reading.patients.name} lists patients who have no recordings: {name_some(unused)}.")
+    if overrule and len(lacking):
+        notes.append(f"{reading.patients.name} does not list {name_some(list(own[lacking.index].unique()))}.")
+    for name, rows in [] if overrule else lacking.groupby(own):
+        message = f"speaker {name} is not in {reading.patients.name}.{did_you_mean(str(name), unused)}"
+        faults.append(Fault(tuple(rows.index), "patients", message))
+    added = sheet.drop(columns=keys).map(lambda cell: plain_number(cell, decimal))
+    added = added.set_axis(list(theirs)).reindex(own, fill_value="").set_axis(table.index)
+    for name in map(str, added):
+        mine, cells = column(table, name), added[name]
+        if name == "exclude":
+            cells = mine.where(is_excluded(table), cells)
+        elif name in table and not overrule:
+            unlike = (mine != "") & (cells != "") & (each(mine, str.casefold) != each(cells, str.casefold))
+            for who, rows in table[unlike].groupby(own):
+                found = f"'{mine[rows.index[0]]}' here, and '{cells[rows.index[0]]}' in {reading.patients.name}"
+                faults.append(Fault(tuple(rows.index), "patients", f"{name} of speaker {who} is {found}."))
+        table = table.assign(**{name: cells.where(cells != "", mine)})
     if faults:
         raise ManifestError(source, faults)
-    body = [(cells + [""] * width)[:width] for cells in rows.values()]
-    table = pd.DataFrame(body, index=list(rows), columns=header, dtype=object)[[name for name in header if name]]
-    # Paths must stay as the file system spells them.
-    return Manifest(source, as_text(table).assign(**table.filter(["path"])), decimal)
+    return table, notes
 
 
-def as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """Every cell as trimmed text, with accented letters in one form: macOS and Windows spell them differently."""
-    return _strings(frame).map(tidy)
-
-
-def _strings(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.astype("string").fillna("").astype(object)
+def _key(table: pd.DataFrame, keys: list[str]) -> "pd.Series[str]":
+    return table[keys[0]].str.cat(table[keys[1:]], sep="/") if len(keys) > 1 else table[keys[0]]
 
 
 def respell(values: "pd.Series[str]", known: Sequence[str]) -> "pd.Series[str]":
-    """Values that differ from a known one only in letter case, spelled as that one is."""
-    spelling = {name.casefold(): name for name in known}
-    return values.map(lambda value: value if value in known else spelling.get(value.casefold(), value))
-
-
-def _header_index(grid: Grid, required: Sequence[str]) -> int | None:
-    """Rows above the header are a title."""
-    headers = (i for i, row in enumerate(grid[:HEADER_WITHIN]) if set(required) <= set(map(column_name, row)))
-    return next(headers, None)
-
-
-def _read_grid(source: Path, required: Sequence[str]) -> tuple[Grid, str]:
-    """The file's cells, and its decimal mark."""
-    suffix = source.suffix.lower()
-    if suffix not in (".csv", ".tsv", ".txt", ".xlsx", ".parquet"):
-        raise DataError(f"{source} is not a table: it must be a .csv, .tsv, .xlsx or .parquet file.")
-    try:
-        if source.stat().st_size > MAX_BYTES:
-            raise DataError(f"{source} is larger than the limit of {MAX_BYTES >> 30} GiB for a manifest.")
-        if suffix == ".xlsx":
-            return pd.read_excel(source, header=None, dtype=str, na_filter=False).to_numpy().tolist(), "."
-        if suffix == ".parquet":
-            frame = _strings(pd.read_parquet(source, dtype_backend="numpy_nullable"))
-            return [list(frame.columns), *frame.to_numpy().tolist()], "."
-        with source.open(encoding="utf-8-sig", newline="") as file:
-            lines = file.readlines()
-        candidates = (
-            d
-            for d in DELIMITERS
-            if _header_index([*csv.reader(lines[:HEADER_WITHIN], delimiter=d)], required) is not None
-        )
-        delimiter = next(candidates, "\t" if suffix == ".tsv" else ",")
-        # Strict, because a stray quote would otherwise swallow every later row into one cell.
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        return list(reader), "," if delimiter == ";" else "."
-    except DataError:
-        raise
-    except UnicodeDecodeError:
-        raise DataError(
-            f"{source} is not UTF-8 text. In your spreadsheet, save it as 'CSV UTF-8' or as .xlsx."
-        ) from None
-    except csv.Error as error:
-        raise DataError(f"{source} has a quotation mark that is not closed, or is out of place ({error}).") from None
-    except OSError as error:
-        raise DataError(f"{source} cannot be read: {error.strerror or error}.") from None
-    except Exception as error:  # openpyxl and pyarrow each raise many kinds of error for a damaged file.
-        raise DataError(f"{source} cannot be read as {suffix}: {error}") from None
+    """Values that differ from a known one only in letter case or spacing, spelled as that one is."""
+    exact, spelling = set(known), {loose(name): name for name in known}
+    return each(values, lambda value: value if value in exact else spelling.get(loose(value), value))

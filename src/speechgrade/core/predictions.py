@@ -1,10 +1,8 @@
-"""Predictions as records, and as files for a spreadsheet."""
+"""Predictions as records."""
 
-import csv
 from collections.abc import Sequence
-from pathlib import Path
 
-from speechgrade.core.files import Record, atomic
+from speechgrade.core.files import Record
 
 
 def prediction_rows(patients: Sequence[Record], grades: Sequence[Record]) -> list[Record]:
@@ -25,14 +23,3 @@ def flat(grade: Record) -> Record:
     """A grade's uncertainty, as cells of a table."""
     chances = {f"probability_{label}": value for label, value in grade["probabilities"].items()}
     return chances | {"possible": " | ".join(grade["possible"]), "refer": grade["refer"]}
-
-
-def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Record]) -> None:
-    # Excel reads UTF-8 only after a byte order mark.
-    with atomic(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows([columns, *([_inert(row.get(name)) for name in columns] for row in rows)])
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet runs text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -4,11 +4,11 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
-from speechgrade.core import acoustics, audio
-from speechgrade.core.audio import WHOLE, Segment, Sound
+from speechgrade.core import acoustics, audio, copies
+from speechgrade.core.audio import WHOLE, Segment, Sound, Waveform
 from speechgrade.core.cache import Cache, Probe
 from speechgrade.core.errors import AudioError, DataError, Fault, ManifestError
 from speechgrade.core.files import digest, file_digest, signature
@@ -17,6 +17,7 @@ from speechgrade.core.parallel import threaded_map
 from speechgrade.core.progress import progress
 
 SILENT = "is silent"
+COMMIT_PROBES = 2000
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class Recording:
         if _hash_now(self.file, signature(self.file)) != self.file_hash:
             raise AudioError("changed while it was being read; run again")
         return sound
+
+    def waveform(self) -> Waveform:
+        try:
+            return self.decode().waveform
+        except AudioError as error:
+            raise AudioError(f"{self.file} {error}.") from None
 
 
 @lru_cache(maxsize=64)
@@ -59,38 +66,59 @@ def audio_cells(manifest: Manifest) -> dict[int, tuple[str, str, str, str]]:
     return {row: (path, start, end, channel) for row, path, start, end, channel in table.itertuples() if path}
 
 
-def inspect(manifest: Manifest, cache: Cache) -> Inspection:
-    cells = audio_cells(manifest)
-    files = {row: manifest.file(path) for row, (path, *_) in cells.items()}
-    hashes = cache.file_hashes(files.values())
-    recordings, problems = {}, {}
-    for row, (path, start, end, channel) in cells.items():
-        file = files[row]
+def parse_segments(manifest: Manifest) -> tuple[dict[int, Segment], dict[int, str]]:
+    """By row: the part of its file that it selects, or else what is wrong with its cells."""
+    segments, problems = {}, {}
+    for row, (_, start, end, channel) in audio_cells(manifest).items():
         try:
-            segment = parse_segment(start, end, channel, manifest.decimal)
+            segments[row] = parse_segment(start, end, channel, manifest.decimal) if start or end or channel else WHOLE
         except DataError as error:
             problems[row] = str(error)
-            continue
+    return segments, problems
+
+
+def inspect(manifest: Manifest, cache: Cache, *, sketch: bool = False) -> Inspection:
+    """With `sketch`, the cache also gets what the search for copies needs."""
+    paths, (segments, problems) = manifest.table["path"].to_dict(), parse_segments(manifest)
+    files = {row: manifest.file(paths[row]) for row in segments}
+    hashes, recordings = cache.file_hashes(files.values(), audio.MAX_BYTES), {}
+    for row, file in files.items():
         if file in hashes:
-            recordings[row] = Recording(file, hashes[file], segment)
-        elif signature(file):
-            problems[row] = f"{path} is not a file that can be read."
+            recordings[row] = Recording(file, hashes[file], segments[row])
+        elif not signature(file):
+            problems[row] = f"{paths[row]} does not exist. Paths are relative to the manifest's folder."
+        elif file.stat().st_size > audio.MAX_BYTES:
+            problems[row] = f"{paths[row]} {audio.TOO_LARGE}."
         else:
-            problems[row] = f"{path} does not exist. Paths are relative to the manifest's folder."
+            problems[row] = f"{paths[row]} is not a file that can be read."
 
     distinct = {recording.audio: recording for recording in recordings.values()}
     results: dict[str, Probe | AudioError | None] = {key: cache.probe(key) for key in distinct}
-    new = [key for key, probe in results.items() if probe is None]
-    probed = progress(threaded_map(_probe, map(distinct.__getitem__, new)), "Checking audio", len(new), "recordings")
-    results.update(zip(new, probed, strict=True))
-    cache.add_probes({key: probe for key in new if isinstance(probe := results[key], Probe)})
+    new = [key for key, probe in results.items() if probe is None or (sketch and not cache.has_sketch(key))]
+    probed = progress(
+        threaded_map(partial(_probe, sketch=sketch), map(distinct.__getitem__, new)),
+        "Checking audio",
+        len(new),
+        "recordings",
+    )
+    unsaved = []
+    for key, result in zip(new, probed, strict=True):
+        if isinstance(result, AudioError):
+            results[key] = result
+        else:
+            results[key] = result[0]
+            unsaved.append((key, *result))
+        if len(unsaved) >= COMMIT_PROBES:
+            cache.add_probes(unsaved)
+            unsaved = []
+    cache.add_probes(unsaved)
 
     probes = {}
     for row, recording in recordings.items():
-        if isinstance(result := results[recording.audio], Probe):
-            probes[row] = result
+        if isinstance(known := results[recording.audio], Probe):
+            probes[row] = known
         else:
-            problems[row] = f"{cells[row][0]} {result}."
+            problems[row] = f"{paths[row]} {known}."
     return Inspection({row: recordings[row] for row in probes}, probes, problems)
 
 
@@ -139,10 +167,12 @@ def parse_segment(start: str, end: str, channel: str, decimal: str = ".") -> Seg
     return segment
 
 
-def _probe(recording: Recording) -> Probe | AudioError:
+def _probe(recording: Recording, *, sketch: bool) -> tuple[Probe, bytes | None] | AudioError:
     try:
-        waveform, rate = recording.decode()
+        waveform, rate, clipped = recording.decode()
     except AudioError as error:
         return error
-    sound = hashlib.sha256(waveform.data).hexdigest()
-    return Probe(sound, len(waveform), audio.is_silent(waveform), rate, acoustics.background(waveform))
+    sound, silent = hashlib.sha256(waveform.data).hexdigest(), audio.is_silent(waveform)
+    return Probe(sound, len(waveform), silent, rate, clipped, *acoustics.measure(waveform)), copies.sketch(
+        waveform
+    ) if sketch else None

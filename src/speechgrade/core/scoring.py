@@ -7,9 +7,11 @@ import pandas as pd
 from speechgrade.core import comparison, metrics
 from speechgrade.core.errors import DataError, Fault, ManifestError, UsageError, did_you_mean
 from speechgrade.core.files import Record
-from speechgrade.core.manifest import NO_ROWS, read_manifest, respell
+from speechgrade.core.manifest import NO_ROWS, column, respell
 from speechgrade.core.progress import say
+from speechgrade.core.sheets import Header, read_sheet
 from speechgrade.core.text import label_problem
+from speechgrade.core.visits import patient_names
 
 COLUMNS = ("speaker", "label", "predicted")
 
@@ -33,10 +35,9 @@ def score_file(path: Path, labels: list[str], against: Path | None = None) -> Re
 
 def _read(path: Path, labels: list[str]) -> pd.DataFrame:
     """By speaker, with labels as their place in the order of severity."""
-    manifest = read_manifest(path, COLUMNS)
-    table = pd.DataFrame({name: respell(manifest.table[name].map(_live), labels) for name in COLUMNS[1:]})
-    corpus, speaker = manifest.column("corpus"), manifest.table["speaker"]
-    patient = speaker.where(corpus == "", corpus + "/" + speaker)
+    cells, _ = read_sheet(path, Header(COLUMNS))
+    table = pd.DataFrame({name: respell(cells[name], labels) for name in COLUMNS[1:]})
+    speaker, patient = cells["speaker"], patient_names(cells)
     faults = [NO_ROWS] if table.empty else []
     faults += [Fault((row,), "empty", "speaker is empty.") for row in table.index[speaker == ""]]
     for name in COLUMNS[1:]:
@@ -48,11 +49,6 @@ def _read(path: Path, labels: list[str]) -> pd.DataFrame:
         faults.append(Fault(tuple(rows.index), "speaker", message))
     if faults:
         raise ManifestError(path, faults)
-    if len(sides := sorted(set(manifest.column("split")) - {""})) > 1:
+    if len(sides := sorted(set(column(cells, "split")) - {""})) > 1:
         say(f"{path} mixes splits ({', '.join(sides)}). They are scored together.")
     return table.map(labels.index).set_axis(list(patient))
-
-
-def _live(cell: str) -> str:
-    """Undoes the apostrophe that keeps a label such as `++` from being run as a formula."""
-    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell

@@ -1,12 +1,13 @@
 """Which side each patient is on. Standard library only."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from speechgrade.core.errors import DataError
 from speechgrade.core.files import digest
 
-DEVELOPMENT, HELD_OUT = "development", "held_out"
+DEVELOPMENT, HELD_OUT, ZERO_SHOT = "development", "held_out", "zero_shot"
 # Nested cross-validation makes its own validation folds, so a corpus's validation set is development data.
 SIDES = {
     "development": DEVELOPMENT,
@@ -14,7 +15,16 @@ SIDES = {
     "validation": DEVELOPMENT,
     "held_out": HELD_OUT,
     "test": HELD_OUT,
+    "zero_shot": ZERO_SHOT,
 }
+
+
+def split_name(text: str) -> str:
+    """
+    >>> split_name("Held Out"), split_name("zero-shot")
+    ('held_out', 'zero_shot')
+    """
+    return re.sub(r"^(held|zero)[ -]?(out|shot)$", r"\1_\2", text.casefold())
 
 
 def assign_sides(labels: Mapping[str, str], known: Mapping[str, str], held_out: float, seed: int) -> dict[str, str]:

@@ -32,10 +32,12 @@ Layers = Annotated[
     Literal["alternate", "final"] | Annotated[list[int], Field(min_length=1)], WrapValidator(_one_message)
 ]
 Combination = Literal["blend", "choose"]
+Flaw = Literal["silence", "clipping", "noise", "length"]
 
 
 class CohortSettings(Settings):
     max_set_aside: Fraction = 0.2
+    exclude: list[Flaw] = []
 
 
 class SplitSettings(Settings):

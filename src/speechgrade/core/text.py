@@ -1,6 +1,7 @@
 """One spelling for what people type in many ways. Standard library only."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -27,6 +28,16 @@ def as_number(text: str) -> float | None:
 
 
 def label_problem(labels: Sequence[str]) -> str | None:
-    if len(labels) < 2 or not all(labels) or len({label.casefold() for label in labels}) < len(labels):
+    if len(labels) < 2 or not all(labels) or len(set(map(loose, labels))) < len(labels):
         return "give two or more different labels, in order of severity, such as normal,reduced,poor"
     return None
+
+
+def plain_number(cell: str, decimal: str) -> str:
+    """With a point, if it is a number in a table whose `decimal` mark is a comma."""
+    return re.sub(r"^(-?\d+),(\d+%?)$", r"\1.\2", cell) if decimal == "," else cell
+
+
+def loose(text: str) -> str:
+    """Without what differs in letter case or spacing."""
+    return "".join(text.casefold().split())

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from speechgrade.core.dates import parse_times
 from speechgrade.core.errors import did_you_mean, name_rows
 from speechgrade.core.files import digest
-from speechgrade.core.manifest import Manifest, respell
+from speechgrade.core.manifest import Manifest, column, respell
+from speechgrade.core.sheets import each
+from speechgrade.core.text import loose
 
 Aggregation = Literal["concatenate", "mean"]
 Blocks = NDArray[np.float32]
@@ -21,6 +24,7 @@ Blocks = NDArray[np.float32]
 
 # Feast needs a time for every row. A fixed one keeps tables the same from run to run.
 UNDATED = datetime(1970, 1, 2, tzinfo=UTC)
+ANY_RECORDING = "any usable recording"
 
 
 @dataclass(frozen=True)
@@ -42,29 +46,41 @@ class Visit:
     @property
     def gap(self) -> str:
         """What an incomplete visit lacks, in words."""
-        text = f"{self} lacks {'task' if len(self.missing) == 1 else 'tasks'} {', '.join(self.missing)}."
+        noun = "" if self.missing == [ANY_RECORDING] else "task " if len(self.missing) == 1 else "tasks "
+        text = f"{self} lacks {noun}{', '.join(self.missing)}."
         return text + "".join(f" '{task}' is not a task.{did_you_mean(task, self.missing)}" for task in self.unknown)
+
+
+def patient_names(table: pd.DataFrame) -> "pd.Series[str]":
+    """One code in two corpora is two people, unless `person` names them as one."""
+    corpus, speaker, person = (column(table, name) for name in ("corpus", "speaker", "person"))
+    own = speaker.where(corpus == "", corpus + "/" + speaker) if corpus.any() else speaker
+    if not person.any():
+        return own
+    # Declared on one of a speaker's rows, it holds for them all.
+    return person.where(person != "").groupby(own).transform("first").fillna(own)
 
 
 def identify(manifest: Manifest, tasks: Sequence[str] = ()) -> pd.DataFrame:
     """Each row's patient, speaker, visit, task and time. `problem` says what could not be read."""
-    corpus, speaker, stamps = (manifest.column(name) for name in ("corpus", "speaker", "recorded_at"))
-    times = {text: _parse_time(text) for text in stamps.unique()}
-    problems = {
-        text: f"recorded_at is '{text}'. Write it as year-month-day, such as 2026-03-01, which has only one reading."
-        for text, time in times.items()
-        if text and time is None
-    }
+    stamps, corpus = manifest.column("recorded_at"), manifest.column("corpus")
+    parsed = parse_times(stamps.unique(), manifest.dates)
+    times = {text: time for text, time in parsed.items() if isinstance(time, datetime)}
+    patient, task = patient_names(manifest.table), manifest.column("task")
     # Recordings from different days are never joined, even where the manifest does not name its visits.
-    days = {text: time.date().isoformat() if time else "" for text, time in times.items()}
+    days = each(stamps, lambda text: times[text].date().isoformat() if text in times else "")
+    visit = manifest.table.get("visit", days)
+    if "person" in manifest.table:
+        # Nor are those from different corpora.
+        visit = visit.mask(corpus.groupby(patient).transform("nunique") > 1, (corpus + " " + visit).str.strip())
     return pd.DataFrame(
         {
-            "patient": speaker.where(corpus == "", corpus + "/" + speaker),
-            "speaker": speaker,
-            "visit": manifest.table["visit"] if "visit" in manifest.table else stamps.map(days),
-            "task": respell(manifest.column("task"), tasks),
-            "time": pd.to_datetime(stamps.map({text: time or UNDATED for text, time in times.items()}), utc=True),
-            "problem": stamps.map(lambda text: problems.get(text, "")),
+            "patient": patient,
+            "speaker": manifest.column("speaker"),
+            "visit": visit,
+            "task": respell(task, tasks),
+            "time": pd.to_datetime(each(stamps, lambda text: times.get(text, UNDATED)), utc=True),
+            "problem": each(stamps, lambda text: "" if text in times else parsed.get(text, "")),
         }
     )
 
@@ -75,22 +91,26 @@ def filled_columns(manifest: Manifest, *, tasks: bool) -> list[str]:
     return ["path", "speaker", *(name for name in optional if (manifest.column(name) != "").any())]
 
 
-def group_visits(rows: pd.DataFrame, tasks: Sequence[str]) -> list[Visit]:
+def group_visits(rows: pd.DataFrame, tasks: Sequence[str], unusable: Collection[int] = ()) -> list[Visit]:
     """Patients in the manifest's order, and each one's visits from first to last. No tasks means that any will do."""
-    by_patient: dict[str, list[Visit]] = {}
-    for (patient, name), group in rows.groupby(["patient", "visit"], sort=False):
-        found = set(group["task"])
-        kept = group[group["task"].isin(tasks)] if tasks else group
-        by_patient.setdefault(str(patient), []).append(
+    groups, wanted = rows.groupby(["patient", "visit"], sort=False), set(tasks)
+    usable, numbers, all_tasks = ~rows.index.isin(unusable), rows.index.to_numpy(), rows["task"].to_numpy()
+    kept = usable & rows["task"].isin(tasks).to_numpy() if tasks else usable
+    speakers, by_patient = rows["speaker"].to_numpy(), dict[str, list[Visit]]()
+    places_of, latest = groups.indices, groups["time"].max()
+    for (patient, name), time in zip(latest.index, latest, strict=True):
+        places = np.asarray(places_of[patient, name])
+        found, own = set(all_tasks[places[usable[places]]]), numbers[places[kept[places]]].tolist()
+        by_patient.setdefault(patient, []).append(
             Visit(
-                patient=str(patient),
-                speaker=group["speaker"].iloc[0],
-                name=str(name),
-                time=group["time"].max().to_pydatetime(),
-                first_row=int(group.index[0]),
-                rows=kept.index.tolist(),
-                missing=[task for task in tasks if task not in found],
-                unknown=sorted(found - set(tasks)) if tasks else [],
+                patient=patient,
+                speaker=speakers[places[0]],
+                name=name,
+                time=time.to_pydatetime(),
+                first_row=int(numbers[places[0]]),
+                rows=own,
+                missing=[task for task in tasks if task not in found] or ([] if own else [ANY_RECORDING]),
+                unknown=sorted(found - wanted) if tasks else [],
             )
         )
     return [visit for visits in by_patient.values() for visit in _in_order(visits)]
@@ -98,8 +118,13 @@ def group_visits(rows: pd.DataFrame, tasks: Sequence[str]) -> list[Visit]:
 
 def common_tasks(rows: pd.DataFrame) -> list[str]:
     """The tasks that at least half of the visits have. One mistyped task must not make every other visit incomplete."""
-    visits = len(rows.drop_duplicates(["patient", "visit"]))
-    counts = Counter(rows.drop_duplicates(["patient", "visit", "task"])["task"])
+    rows = rows[["patient", "visit", "task"]].drop_duplicates()
+    # `Baba` and `baba` are one task, spelled the commoner way, unless some visit has both.
+    folded = rows.assign(task=each(rows["task"], loose))
+    apart = set(folded["task"][folded.duplicated()])
+    spelling = {loose(task): task for task, _ in Counter(rows["task"]).most_common()[::-1]}
+    rows = rows.assign(task=each(rows["task"], lambda task: task if loose(task) in apart else spelling[loose(task)]))
+    visits, counts = len(rows.drop_duplicates(["patient", "visit"])), Counter(rows["task"])
     return [task for task, times in counts.items() if task and 2 * times >= visits]
 
 
@@ -128,14 +153,6 @@ def aggregate(
         orders = [np.random.default_rng(int(digest(name), 16)).permutation(blocks.shape[2]) for name in patients]
         blocks = np.stack([visit[:, order] for visit, order in zip(blocks, orders, strict=True)])
     return blocks.reshape(len(blocks), -1)
-
-
-def _parse_time(text: str) -> datetime | None:
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    return time.replace(tzinfo=time.tzinfo or UTC) if UNDATED.year < time.year < 2200 else None
 
 
 def _in_order(visits: list[Visit]) -> list[Visit]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from speechgrade.core.errors import DataError, UsageError, did_you_mean
 from speechgrade.core.files import Record, read_record, read_records, short
 from speechgrade.core.ledger import Ledger
+from speechgrade.core.reading import Reading
 
 
 class Workspace:
@@ -93,6 +94,7 @@ class StudyPaths:
         self.evaluation = outputs / "evaluation.json"
         self.reports = root / "reports" / name
         self.data_docs = self.reports / "data_docs"
+        self.quality = self.reports / "quality.csv"
         self.locks = root / "registry/locks" / name
         self.promotions = root / "registry/promotions" / name
         self.result = Result(self.model, self.reports)
@@ -110,6 +112,11 @@ class StudyPaths:
                 f"the recordings, run `dvc pull`, then `dvc repro --single-item register@{self.name}`."
             )
         return manifest
+
+    def reading(self) -> Reading:
+        source = read_record(self.source)
+        patients = source.get("patients") and self.workspace.root / source["patients"]
+        return Reading(source.get("columns", {}), patients, source.get("sheet"), source.get("dates"))
 
     def decisions(self) -> list[Record]:
         """Promotion decisions, oldest first."""

@@ -8,8 +8,8 @@ import numpy as np
 from speechgrade.core.audio import SAMPLE_RATE
 from speechgrade.core.files import Record
 from speechgrade.core.metrics import Floats
-from speechgrade.core.predictions import write_csv
 from speechgrade.core.progress import progress
+from speechgrade.core.sheets import write_csv
 from speechgrade.demo.cleft import Faults
 from speechgrade.demo.voices import MANDARIN, Speaker, Voice
 

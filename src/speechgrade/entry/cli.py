@@ -4,6 +4,7 @@ import argparse
 import gc
 import io
 import json
+import keyword
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from speechgrade import __version__
 from speechgrade.core.errors import SpeechgradeError
-from speechgrade.core.text import tidy
+from speechgrade.core.reading import DATE_ORDERS, Reading
+from speechgrade.core.text import column_name, tidy
 
 STAGES = (
     "fingerprint", "scan", "validate", "split", "embed", "retrieve", "develop", "compare", "audit", "lock", "evaluate",
@@ -28,8 +30,15 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"speechgrade {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    def command(name: str, summary: str, *, reads: bool = False) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if reads:
+            add = made.add_argument_group("reading your own tables").add_argument
+            add("--column", type=_alias, action="append", default=[], metavar="NAME=YOURS", help="such as speaker=ID")
+            add("--patients", type=Path, metavar="FILE", help="a table with a row a patient, to take labels from")
+            add("--sheet", metavar="NAME", help="where a workbook has recordings on several sheets")
+            add("--dates", choices=DATE_ORDERS, help="where no date shows the order")
+        return made
 
     manifest = "a .csv, .tsv, .xlsx or .parquet file with a row a recording"
     encoder = "a model on the hub, a folder, or log-mel"
@@ -38,7 +47,7 @@ def parser() -> argparse.ArgumentParser:
     demo = command("demo", "run the whole pipeline on a synthetic cohort")
     demo.add_argument("--dir", type=Path, help="by default the checkout that you are in, or else ./speechgrade-demo")
 
-    init = command("init", "make a workspace for a manifest, or add a study to one")
+    init = command("init", "make a workspace for a manifest, or add a study to one", reads=True)
     init.add_argument("dir", type=Path, metavar="DIR")
     init.add_argument("--manifest", type=Path, required=True, metavar="FILE", help=manifest)
     init.add_argument("--labels", type=_names, required=True, metavar="A,B,C", help=labels)
@@ -46,16 +55,27 @@ def parser() -> argparse.ArgumentParser:
     init.add_argument("--study", default="study", metavar="NAME", help="default: study")
     init.add_argument("--held-out", type=float, metavar="SHARE", help="without a split column (default: 0.2)")
 
+    imports = command("import", "write a manifest from a folder, a table or a registry of corpora", reads=True)
+    imports.add_argument("source", type=Path, metavar="SOURCE", help="a folder, a table, or a registry's .yaml file")
+    imports.add_argument("--out", type=Path, default=Path("manifest.csv"), metavar="FILE", help="default: manifest.csv")
+    imports.add_argument("--pattern", help="how the files are named, such as {speaker}/{task}.wav")
+    layouts = "kaldi, torgo, ua-speech, easycall, copas, neurovoz, mdsc, cdsd, pc-gita or voc-als"
+    imports.add_argument("--layout", type=str.lower, metavar="NAME", help=layouts)
+    imports.add_argument("--audio", type=Path, metavar="DIR", help="where wav.scp's paths start (default: here)")
+    imports.add_argument("--aetiology", metavar="NAME", help="from a registry, this one and its matched controls")
+    imports.add_argument("--force", action="store_true", help="replace the manifest")
+
     run = command("run", "validate, embed, train, lock, evaluate, register and promote")
     run.add_argument("study", nargs="?", metavar="STUDY", help="by default every study of the workspace")
 
-    validate = command("validate", "check a manifest and its audio")
+    validate = command("validate", "check a manifest and its audio", reads=True)
     validate.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
     validate.add_argument("--labels", type=_names, default=[], metavar="A,B,C", help="the labels that are allowed")
     validate.add_argument("--docs", type=Path, metavar="DIR", help="write Data Docs to this new folder")
+    validate.add_argument("--no-audio", action="store_true", help="check the table alone, and open no recording")
     validate.add_argument("--json", action="store_true")
 
-    embed = command("embed", "write a Parquet table with an embedding for each row of a manifest")
+    embed = command("embed", "write a Parquet table with an embedding for each row of a manifest", reads=True)
     embed.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
     embed.add_argument("--encoder", required=True, metavar="NAME", help=encoder)
     embed.add_argument("--out", type=Path, required=True, metavar="FILE.parquet")
@@ -63,7 +83,7 @@ def parser() -> argparse.ArgumentParser:
     embed.add_argument("--precision", choices=("exact", "fast"), default="exact")
     embed.add_argument("--cache", type=Path, metavar="DIR", help="by default the workspace's, or else beside the table")
 
-    predict = command("predict", "grade each visit in a manifest with a registered model")
+    predict = command("predict", "grade each visit in a manifest with a registered model", reads=True)
     predict.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
     predict.add_argument("--model", required=True, metavar="URI", help="such as models:/study@champion")
     predict.add_argument("--json", action="store_true")
@@ -85,7 +105,13 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
-    command = getattr(import_module("speechgrade.entry.commands"), arguments.pop("command"))
+    name = arguments.pop("command")
+    command = getattr(import_module("speechgrade.entry.commands"), name + "_" * keyword.iskeyword(name))
+    if "column" in arguments:
+        columns: dict[str, list[str]] = {}
+        for ours, theirs in arguments.pop("column"):
+            columns.setdefault(ours, []).append(theirs)
+        arguments["reading"] = Reading(columns, *(arguments.pop(key) for key in ("patients", "sheet", "dates")))
     as_json = arguments.pop("json", None)
     try:
         return int(command(**arguments, **({} if as_json is None else {"as_json": as_json})) or 0)
@@ -116,3 +142,10 @@ def script() -> int:
 
 def _names(text: str) -> list[str]:
     return [tidy(name) for name in text.split(",")]
+
+
+def _alias(text: str) -> tuple[str, str]:
+    ours, _, theirs = text.partition("=")
+    if not ours.strip() or not theirs.strip():
+        raise argparse.ArgumentTypeError("give our name, then yours, such as speaker=ID")
+    return column_name(ours), theirs

@@ -6,16 +6,18 @@ import sys
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from speechgrade.core.errors import ManifestError, UsageError, count
 from speechgrade.core.files import remove
 from speechgrade.core.progress import say
+from speechgrade.core.reading import Reading
 from speechgrade.core.workspace import Workspace
 from speechgrade.entry import terminal
 
 if TYPE_CHECKING:
     from speechgrade.core.encoders.spec import Precision
+    from speechgrade.core.manifest import Manifest
 
 
 def demo(dir: Path | None) -> None:
@@ -24,12 +26,26 @@ def demo(dir: Path | None) -> None:
     _run(prepare(dir), STUDY)
 
 
-def init(dir: Path, manifest: Path, labels: list[str], encoder: str | None, study: str, held_out: float | None) -> None:
+def init(
+    dir: Path,
+    manifest: Path,
+    labels: list[str],
+    encoder: str | None,
+    study: str,
+    held_out: float | None,
+    reading: Reading,
+) -> None:
     from speechgrade.entry.scaffold import add_study
 
-    add_study(dir, study, _existing(manifest), labels, encoder, held_out)
+    add_study(dir, study, _existing(manifest), reading, labels, encoder, held_out)
     print(f"Study '{study}' is set up. Its settings are in {dir / 'pipelines' / study}.yaml. Next:")
     print(f"  {terminal.change_to(dir)}speechgrade run")
+
+
+def import_(source: Path, out: Path, reading: Reading, **options: Any) -> None:
+    from speechgrade.stages.imports import write_manifest
+
+    print(*write_manifest(source, out, reading, **options), sep="\n")
 
 
 def run(study: str | None) -> None:
@@ -46,47 +62,50 @@ def _run(workspace: Workspace, name: str) -> None:
     print(terminal.results(study, decision))
 
 
-def validate(manifest: Path, labels: list[str], docs: Path | None, as_json: bool) -> None:
+def validate(
+    manifest: Path, labels: list[str], docs: Path | None, no_audio: bool, reading: Reading, as_json: bool
+) -> None:
     from speechgrade.core.cache import Cache
-    from speechgrade.stages.validate import check
+    from speechgrade.stages.validation import check
 
     if docs and docs.exists() and not (docs / "expectations").is_dir():
         raise UsageError(f"{docs} exists, and does not hold Data Docs. Name a new folder.")
     with Cache() as cache:
-        found = check(_existing(manifest), cache, labels, docs=docs)
+        found = check(_read(manifest, reading, quiet=True), cache, labels, docs=docs, listen=not no_audio)
     if found.faults:
         raise ManifestError(manifest, found.faults)
     recordings, speakers = len(found.table), len({visit.patient for visit in found.visits})
     if as_json:
         set_aside = [{"speaker": v.patient, "visit": v.name or None, "missing": v.missing} for v in found.set_aside]
         summary = {"recordings": recordings, "speakers": speakers, "tasks": found.tasks, "set_aside": set_aside}
+        summary |= {"warnings": [warning.as_json() for warning in found.warnings], "audio_checked": not no_audio}
         print(json.dumps({"valid": True, "faults": [], **summary, "notes": found.notes()}, indent=1))
     else:
         totals = f"{count(recordings, 'recording')}, {count(speakers, 'speaker')}, {count(len(found.tasks), 'task')}"
-        print(*found.notes(), f"{manifest} is valid: {totals}.", sep="\n")
+        print(*found.remarks(), f"{manifest} is valid: {totals}." + " Its audio was not checked." * no_audio, sep="\n")
 
 
-def embed(manifest: Path, encoder: str, out: Path, layer: int, precision: "Precision", cache: Path | None) -> None:
+def embed(
+    manifest: Path, encoder: str, out: Path, layer: int, precision: "Precision", cache: Path | None, reading: Reading
+) -> None:
     if out.suffix != ".parquet" or out.is_dir() or out.resolve() == manifest.resolve():
         raise UsageError("--out must name a .parquet file, other than the manifest.")
     from speechgrade.core.cache import Cache
     from speechgrade.core.encoders.encoder import Encoder
-    from speechgrade.core.manifest import read_manifest
     from speechgrade.stages.embed import embed_manifest
 
-    rows, model = read_manifest(_existing(manifest)), Encoder(encoder, layer, precision)
+    rows, model = _read(manifest, reading), Encoder(encoder, layer, precision)
     workspace = Workspace.around(out.parent) or Workspace(out.parent)
     with Cache(cache or workspace.cache) as opened:
         embed_manifest(rows, model, out, opened)
     print(f"Wrote {out}: {count(len(rows.table), 'row')}, feature version {model.specs[0].version}.")
 
 
-def predict(manifest: Path, model: str, as_json: bool) -> None:
+def predict(manifest: Path, model: str, reading: Reading, as_json: bool) -> None:
     from speechgrade.core.grading import Grader
-    from speechgrade.core.manifest import read_manifest
     from speechgrade.platform.mlflow import connect
 
-    rows = read_manifest(_existing(manifest))
+    rows = _read(manifest, reading)
     with connect(Workspace.around(Path.cwd())) as registry, registry.fetch(model) as (folder, version):
         grader = Grader(folder)
         grades, notes = grader.grade(rows, rows.file)
@@ -135,6 +154,15 @@ def stage(stage: str, study: str) -> None:
         for draft in [*workspace.root.glob("outputs/*/.*.draft"), *workspace.root.glob("reports/*/.*.draft")]:
             remove(draft)
         import_module(f"speechgrade.stages.{stage}").run(target)
+
+
+def _read(path: Path, reading: Reading, *, quiet: bool = False) -> "Manifest":
+    from speechgrade.core.manifest import read_manifest
+
+    manifest = read_manifest(_existing(path), reading)
+    for note in [] if quiet else manifest.notes:
+        say(note)
+    return manifest
 
 
 def _existing(manifest: Path) -> Path:

@@ -14,8 +14,9 @@ import speechgrade
 from speechgrade.core.cache import Cache
 from speechgrade.core.encoders.checkpoint import LOG_MEL
 from speechgrade.core.errors import DataError, ManifestError, UsageError
-from speechgrade.core.files import atomic, write_record, write_text
+from speechgrade.core.files import Record, atomic, write_record, write_text
 from speechgrade.core.progress import say
+from speechgrade.core.reading import Reading
 from speechgrade.core.study import DEFAULT_ENCODER, Study
 from speechgrade.core.text import label_problem
 from speechgrade.core.workspace import StudyPaths, Workspace, is_workspace
@@ -39,7 +40,13 @@ def workspace_files() -> Path:
 
 
 def add_study(
-    root: Path, name: str, manifest: Path, labels: list[str], encoder: str | None, held_out: float | None
+    root: Path,
+    name: str,
+    manifest: Path,
+    reading: Reading,
+    labels: list[str],
+    encoder: str | None,
+    held_out: float | None,
 ) -> None:
     """Nothing is written until the arguments and the manifest have passed their checks."""
     root = root.resolve()
@@ -52,10 +59,11 @@ def add_study(
     require_room(root)
     if name.lower().replace("-", "_") in (study.lower().replace("-", "_") for study in Workspace(root).studies()):
         raise UsageError(f"{root} already has a study '{name}'. Name another with --study.")
-    from speechgrade.stages.validate import check
+    from speechgrade.core.manifest import read_manifest
+    from speechgrade.stages.validation import check
 
     with Cache() as cache:
-        found = check(manifest, cache, labels)
+        found = check(read_manifest(manifest, reading), cache, labels)
     if found.faults:
         raise ManifestError(manifest, found.faults, "Nothing was written.")
     if not found.tasks and (found.table["task"] != "").any():
@@ -63,15 +71,18 @@ def add_study(
             f"{manifest} has a task column, but no task is in half of the visits, so visits cannot be compared task by "
             "task. Name the same task the same way for every patient, or rename the column to average over recordings."
         )
-    for note in found.notes():
+    for note in found.remarks():
         say(note)
     raters = [str(column) for column in found.manifest.table if re.fullmatch(r"rater_?(\d+|[a-z])", str(column))]
     settings = _settings(labels, found.tasks, _encoder_name(encoder or DEFAULT_ENCODER, root), held_out, raters)
+    patients = reading.patients and _reference(reading.patients, root)
+    given = {"manifest": _reference(manifest, root), **vars(reading), "patients": patients}
+    source = {key: value for key, value in given.items() if value}
     if root.exists():
-        _write_study(root, name, settings, _reference(manifest, root))
+        _write_study(root, name, settings, source)
     else:
         with atomic(root) as draft:
-            _write_study(draft, name, settings, _reference(manifest, root))
+            _write_study(draft, name, settings, source)
 
 
 def require_room(root: Path) -> None:
@@ -106,9 +117,9 @@ def write_workspace(root: Path, name: str, settings: str) -> StudyPaths:
     return Workspace(root).study(name)
 
 
-def _write_study(root: Path, name: str, settings: str, manifest: str) -> None:
+def _write_study(root: Path, name: str, settings: str, source: Record) -> None:
     study = write_workspace(root, name, settings)
-    write_record(study.source, {"manifest": manifest})
+    write_record(study.source, source)
     # The demo's key is public, so it cannot hide real ids.
     if not study.workspace.ledger_key.exists() or study.workspace.ledger_key.read_text() == DEMO_KEY:
         write_text(study.workspace.ledger_key, secrets.token_hex(32))

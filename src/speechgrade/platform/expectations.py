@@ -1,4 +1,4 @@
-"""Great Expectations: runs the manifest's suites, and writes their Data Docs."""
+"""Great Expectations: runs the suites of manifests and feature tables, and writes their Data Docs."""
 
 import html
 import re
@@ -19,6 +19,7 @@ from speechgrade.core.checks import Check
 from speechgrade.core.errors import Fault, SpeechgradeError
 from speechgrade.core.files import atomic, remove
 from speechgrade.core.pages import render
+from speechgrade.core.sheets import each
 
 SCRIPTS_AND_REMOTE_FILES = re.compile(r"<(script|footer)\b.*?</\1>|<(?:link|img)\b[^>]*>", re.DOTALL)
 NAME = "manifest"
@@ -36,8 +37,8 @@ def run_checks(
     context = gx.get_context(project_config=config, mode="ephemeral")
     batch = context.data_sources.add_pandas(NAME).add_dataframe_asset(NAME).add_batch_definition_whole_dataframe(NAME)
     # Data Docs put unexpected values into the page as they are. Escaping keeps distinct values distinct.
-    checked = table[list({check.column for check in checks} & set(table))].astype(object)
-    checked = checked.map(lambda cell: html.escape(cell), na_action="ignore").astype(object).assign(row=table.index)
+    checked = pd.DataFrame({name: each(table[name], html.escape) for name in {c.column for c in checks} & set(table)})
+    checked["row"] = table.index
     found: list[list[Fault]] = [[] for _ in checks]
     for name in dict.fromkeys(check.suite for check in checks):
         expectations = [_expectation(check, index) for index, check in enumerate(checks) if check.suite == name]

@@ -8,8 +8,9 @@ from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
 from speechgrade.core.grading import Grader
-from speechgrade.core.manifest import Manifest, as_text
+from speechgrade.core.manifest import Manifest
 from speechgrade.core.predictions import flat
+from speechgrade.core.sheets import as_text
 
 
 class SpeechGrader(PythonModel):  # type: ignore[misc]

@@ -41,7 +41,8 @@ def run(study: StudyPaths) -> None:
             index["encoders"][key] = {"name": encoder.name, "revision": revision, "depth": encoder.depth}
             for spec in encoder.specs:
                 file = f"layer_{spec.layer:02}_{spec.version}.parquet"
-                tables.export(draft / file, rows.select(KEY_COLUMNS), rows["audio"].to_pylist(), spec, cache)
+                keys = rows.select(KEY_COLUMNS).append_column("version", pa.repeat(spec.version, len(rows)))
+                tables.export(draft / file, keys, rows["audio"].to_pylist(), spec, cache)
                 index["tables"].append({"file": file, "encoder": key, "version": spec.version, "spec": asdict(spec)})
         write_record(draft / study.feature_index.name, index)
 

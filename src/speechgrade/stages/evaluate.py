@@ -16,7 +16,8 @@ from speechgrade.core.lock import verify_lock
 from speechgrade.core.metrics import Codes, Floats
 from speechgrade.core.model import Model
 from speechgrade.core.predictions import prediction_rows
-from speechgrade.core.visits import aggregate
+from speechgrade.core.splits import ZERO_SHOT
+from speechgrade.core.visits import Blocks, aggregate
 from speechgrade.core.workspace import StudyPaths
 from speechgrade.stages import arms
 from speechgrade.stages.training import TrainingSet
@@ -27,38 +28,60 @@ if TYPE_CHECKING:
 
 def run(study: StudyPaths) -> None:
     model, lock, training = Model.load(study.model), verify_lock(study.model)["lock"], TrainingSet(study)
-    locked, patients = arms.load(study, model.declared), read_record(study.held_out_patients)["patients"]
-    if not patients:
-        nothing: Record = dict.fromkeys(("look", "summary", "pooled_repeats")) | {
-            "looks": 0,
-            "predictions": [],
-            "arms": {},
-        }
-        write_record(study.evaluation, nothing | {"task_effects": _out_of_fold_effects(study, model, training)})
-        return
+    locked, unseen = arms.load(study, model.declared), read_record(study.held_out_patients)
+    evaluation: Record = dict.fromkeys(("look", "summary", "pooled_repeats"))
+    evaluation |= {"looks": 0, "predictions": [], "arms": {}, ZERO_SHOT: {}}
+    if everyone := unseen["patients"] + [patient for corpus in unseen[ZERO_SHOT].values() for patient in corpus]:
+        names, ledger = [patient["patient"] for patient in everyone], study.workspace.ledger
+        model.require_unseen(names)
+        look = describe_look(study.name, lock, digest(everyone), names, study.workspace.ledger_key.read_bytes().strip())
+        # Before the look, so that no failure can leave one uncounted.
+        ledger.enter(look)
+        evaluation |= {"look": look, "looks": ledger.most_looks(look)}
+    for corpus, patients in unseen[ZERO_SHOT].items():
+        evaluation[ZERO_SHOT][corpus] = _graded(
+            model, patients, _examples(study, patients).blocks(model.versions, model.tasks)
+        )
+    if unseen["patients"]:
+        evaluation |= _held_out(study, model, training, locked, unseen["patients"])
+    else:
+        evaluation["task_effects"] = _out_of_fold_effects(study, model, training)
+    write_record(study.evaluation, evaluation)
+
+
+def _examples(study: StudyPaths, patients: list[Record]) -> "Examples":
+    """Feast takes seconds to import, and a study with nobody held out has no need of it here."""
     from speechgrade.stages.examples import Examples
 
-    names, ledger = [patient["patient"] for patient in patients], study.workspace.ledger
-    model.require_unseen(names)
-    look = describe_look(study.name, lock, digest(patients), names, study.workspace.ledger_key.read_bytes().strip())
-    # Before the look, so that no failure can leave one uncounted.
-    ledger.enter(look)
-    examples, codes = Examples(study, patients), np.array([model.labels.index(each["label"]) for each in patients])
-    blocks = examples.blocks(model.versions, model.tasks)
-    probabilities, effects = model.probabilities(blocks), None
-    if len(model.tasks) > 1:
-        effects = replacement.effects(model.probabilities, blocks, training.blocks(model.versions), codes).tolist()
-    evaluation = {
-        "look": look,
-        "looks": ledger.most_looks(look),
+    return Examples(study, patients)
+
+
+def _graded(model: Model, patients: list[Record], blocks: Blocks) -> Record:
+    probabilities, codes = (
+        model.probabilities(blocks),
+        np.array([model.labels.index(each["label"]) for each in patients]),
+    )
+    return {
         "summary": metrics.summarise(codes, probabilities.argmax(1), model.labels)
         | {"uncertainty": model.uncertainty.summarise(probabilities, codes)},
         "predictions": prediction_rows(patients, model.grades(probabilities)),
+    }
+
+
+def _held_out(
+    study: StudyPaths, model: Model, training: TrainingSet, locked: list[arms.Arm], patients: list[Record]
+) -> Record:
+    examples, codes = _examples(study, patients), np.array([model.labels.index(each["label"]) for each in patients])
+    blocks = examples.blocks(model.versions, model.tasks)
+    effects = None
+    if len(model.tasks) > 1:
+        effects = replacement.effects(model.probabilities, blocks, training.blocks(model.versions), codes).tolist()
+    return {
+        **_graded(model, patients, blocks),
         "arms": {arm.name: _arm_logits(study, arm, model, examples, patients).tolist() for arm in locked},
         "pooled_repeats": _pooled_repeats(model, training, examples, codes),
         "task_effects": effects,
     }
-    write_record(study.evaluation, evaluation)
 
 
 def _arm_logits(study: StudyPaths, arm: arms.Arm, model: Model, examples: "Examples", patients: list[Record]) -> Floats:

@@ -13,10 +13,10 @@ from speechgrade.core.learning.recipes import REGRESSION
 from speechgrade.core.lock import verify_lock
 from speechgrade.core.model import Model, input_version
 from speechgrade.core.pages import render
-from speechgrade.core.predictions import write_csv
 from speechgrade.core.report import drawing, figures, prose
 from speechgrade.core.report.tables import tabulate
-from speechgrade.core.splits import DEVELOPMENT, HELD_OUT
+from speechgrade.core.sheets import write_csv
+from speechgrade.core.splits import DEVELOPMENT, HELD_OUT, ZERO_SHOT
 from speechgrade.core.study import PRIMARY, Study
 from speechgrade.core.workspace import StudyPaths
 from speechgrade.stages import arms
@@ -25,13 +25,15 @@ Sides = dict[str, list[Record]]
 
 
 def run(study: StudyPaths) -> None:
-    model, visits = Model.load(study.model), read_record(study.visits)["visits"]
+    model, validated = Model.load(study.model), read_record(study.visits)
+    visits = validated["visits"]
     development, evaluation = read_record(study.development_results), read_record(study.evaluation)
     predictions = {DEVELOPMENT: development["predictions"], HELD_OUT: evaluation["predictions"]}
     files = {DEVELOPMENT: study.development_details, HELD_OUT: study.held_out_details}
     patients = {side: read_record(path)["patients"] for side, path in files.items()}
     shown = HELD_OUT if predictions[HELD_OUT] else DEVELOPMENT
     ranking = evaluation["task_effects"] and _add_task_effects(predictions[shown], evaluation["task_effects"], model)
+    graded = predictions | {ZERO_SHOT: [row for each in evaluation[ZERO_SHOT].values() for row in each["predictions"]]}
     raters = Study.read(study.settings).analyses.raters
     report = {
         "study": study.name,
@@ -40,7 +42,11 @@ def run(study: StudyPaths) -> None:
         DEVELOPMENT: development["summary"],
         HELD_OUT: evaluation["summary"],
         "looks": evaluation["looks"],
-        "cohort": _cohort(visits, predictions, model.labels),
+        ZERO_SHOT: {corpus: each["summary"] for corpus, each in evaluation[ZERO_SHOT].items()},
+        "cohort": _cohort(visits, graded, model.labels),
+        "flow": validated["flow"] + _ends(visits, graded),
+        "quality": validated["quality"],
+        "corpora": cohort.corpora([visit["details"] for visit in visits if visit["used"]]),
         "demographics": cohort.demographics(patients),
         "raters": cohort.rater_agreement(patients[DEVELOPMENT] + patients[HELD_OUT], raters),
         "encoder": model.encoder["name"],
@@ -68,10 +74,11 @@ def run(study: StudyPaths) -> None:
     marks = {"data": "synthetic"} if model.synthetic else {}
     _publish(report, predictions[shown], marks, study.reports)
 
+    columns = {visit["patient"]: visit["details"]["columns"] for visit in visits if visit["used"]}
     rows = [
-        (own := {**row, "split": side, **marks}) | {k: v for k, v in patient["columns"].items() if k not in own}
-        for side, each in predictions.items()
-        for row, patient in zip(each, patients[side], strict=True)
+        (own := {**row, "split": side, **marks}) | {k: v for k, v in columns[row["speaker"]].items() if k not in own}
+        for side, each in graded.items()
+        for row in each
     ]
     write_csv(study.reports / "predictions.csv", list(dict.fromkeys(key for row in rows for key in row)), rows)
     incomplete = [{**v, "speaker": v["patient"], "missing": ", ".join(v["missing"])} for v in visits if v["missing"]]
@@ -134,9 +141,21 @@ def _arms(
 
 
 def _cohort(visits: list[Record], predictions: Sides, labels: list[str]) -> Record:
-    """What became of every visit, by label."""
+    """By label: the patients who were graded, and the visits that were set aside."""
     counts = {side: Counter(row["label"] for row in rows) for side, rows in predictions.items()}
-    complete = Counter(visit["label"] for visit in visits if not visit["missing"])
-    counts["later_visits"] = complete - counts[DEVELOPMENT] - counts[HELD_OUT]
     counts["set_aside"] = Counter(visit["label"] for visit in visits if visit["missing"])
     return {group: {label: each[label] for label in labels} for group, each in counts.items()}
+
+
+def _ends(visits: list[Record], graded: Sides) -> list[Record]:
+    """The last steps of the cohort's flow."""
+    recordings = {visit["patient"]: len(visit["audio"]) for visit in visits if visit["used"]}
+    return [
+        {
+            "step": f"Used: {side.replace('_', ' ')}",
+            "recordings": sum(recordings[row["speaker"]] for row in rows),
+            "patients": dict(Counter(row["label"] for row in rows)),
+        }
+        for side, rows in graded.items()
+        if rows
+    ]

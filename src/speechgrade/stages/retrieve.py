@@ -1,21 +1,34 @@
-"""Gets the development patients' features from Feast. The stages that train read these, so they see nobody else."""
+"""Checks the feature tables, and gets the development patients' rows from Feast, for the stages that train."""
 
 import shutil
 
 import numpy as np
+import pandas as pd
 
-from speechgrade.core.files import atomic, read_record
+from speechgrade.core.errors import ManifestError
+from speechgrade.core.feature_checks import feature_checks, table_faults
+from speechgrade.core.files import Record, atomic, read_record
 from speechgrade.core.progress import progress
 from speechgrade.core.study import Study
 from speechgrade.core.workspace import StudyPaths
+from speechgrade.platform.expectations import run_checks
 from speechgrade.stages.examples import Examples
 
 
 def run(study: StudyPaths) -> None:
     tasks, tables = Study.read(study.settings).tasks, read_record(study.feature_index)["tables"]
+    _check_tables(study, tables)
     examples = Examples(study, read_record(study.development_patients)["patients"])
     with atomic(study.training) as draft:
         draft.mkdir()
         shutil.copyfile(study.feature_index, draft / study.feature_index.name)
         for table in progress(tables, "Reading features", len(tables), "tables"):
             np.save(draft / f"{table['version']}.npy", examples.blocks([table["version"]], tasks))
+
+
+def _check_tables(study: StudyPaths, tables: list[Record]) -> None:
+    recordings = pd.read_parquet(study.recordings, columns=["recording", "audio", "path"])
+    facts = [table_faults(study.features / table["file"], table["version"], recordings) for table in tables]
+    if faults := run_checks(pd.concat(facts, ignore_index=True), feature_checks()):
+        advice = f"Rebuild them: `dvc repro --force --single-item embed@{study.name}`."
+        raise ManifestError(study.features, faults, advice)

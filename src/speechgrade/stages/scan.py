@@ -22,6 +22,7 @@ def run(study: StudyPaths) -> None:
 
 
 def _scan(study: StudyPaths) -> Record:
+    from speechgrade.core.audio import MAX_BYTES
     from speechgrade.core.cache import Cache
     from speechgrade.core.manifest import read_manifest
     from speechgrade.core.study import Study
@@ -35,18 +36,26 @@ def _scan(study: StudyPaths) -> Record:
     watch(study.workspace.code, study.settings, study.source, source := study.manifest())
     encoders = Study.read(study.settings).encoders
     folders = {encoder.name: study.workspace.root / Path(encoder.name).expanduser() for encoder in encoders}
-    manifest = read_manifest(source)
+    reading = study.reading()
+    watch(*filter(None, [reading.patients]))
+    manifest = read_manifest(source, reading)
     audio = {path: manifest.file(path) for path in manifest.table["path"] if path}
     files = {name: sorted(folder.iterdir()) for name, folder in folders.items() if folder.is_dir()}
     weights = [file for each in files.values() for file in each]
     watch(*folders.values(), *weights, *audio.values())
     with Cache(study.workspace.cache) as cache:
-        hashes = cache.file_hashes([*weights, *audio.values()])
+        hashes = cache.file_hashes(weights) | cache.file_hashes(audio.values(), MAX_BYTES)
     return {
         "root": str(study.workspace.root),
         "watched": watched,
         "inventory": {
             "manifest": file_digest(source),
+            "reading": [
+                reading.columns,
+                reading.patients and file_digest(reading.patients),
+                reading.sheet,
+                reading.dates,
+            ],
             "audio": {path: hashes.get(file) for path, file in audio.items()},
         },
         "encoder": {

@@ -7,7 +7,7 @@ from speechgrade.core import details
 from speechgrade.core.errors import DataError
 from speechgrade.core.files import Record, digest, read_record, read_record_or_empty, short, write_record
 from speechgrade.core.progress import say
-from speechgrade.core.splits import DEVELOPMENT, HELD_OUT, assign_sides, require_enough
+from speechgrade.core.splits import DEVELOPMENT, HELD_OUT, ZERO_SHOT, assign_sides, require_enough
 from speechgrade.core.study import Study
 from speechgrade.core.workspace import StudyPaths
 from speechgrade.platform import dvc
@@ -17,7 +17,7 @@ def run(study: StudyPaths) -> None:
     settings = Study.read(study.settings)
     visits = read_record(study.visits)["visits"]
     complete = [visit for visit in visits if not visit["missing"]]
-    first = {visit["patient"]: visit for visit in reversed(complete)}
+    first = {visit["patient"]: visit for visit in visits if visit["used"]}
     labels = {patient: visit["label"] for patient, visit in first.items()}
     # Until a model is locked, no side has been used for anything, and the user may still change their mind.
     before = read_record_or_empty(study.splits) if study.locks.exists() or study.model.exists() else {}
@@ -25,7 +25,7 @@ def run(study: StudyPaths) -> None:
     if before and before["settings"] != settings.split.model_dump():
         say(f"New split settings apply to new patients alone. To split afresh, delete data/{study.name}/splits.json.")
     sounds: dict[str, set[str]] = {}
-    for visit in complete:
+    for visit in (visit for visit in complete if visit["patient"] in first):
         sounds.setdefault(visit["patient"], set()).update(short(audio) for _, audio in visit["audio"])
     known = _known_sides(study, stored, sounds, {patient: visit["side"] for patient, visit in first.items()})
     sides = assign_sides(labels, known, settings.split.held_out, settings.split.seed)
@@ -48,9 +48,12 @@ def run(study: StudyPaths) -> None:
             {"patient": e["patient"], "label": e["label"], **first[e["patient"]]["details"]} for e in examples(side)
         ]
 
+    corpora: dict[str, list[Record]] = {}
+    for example in examples(ZERO_SHOT):
+        corpora.setdefault(first[example["patient"]]["details"]["columns"].get("corpus", ""), []).append(example)
     _check_columns(settings, described(DEVELOPMENT) + described(HELD_OUT))
     write_record(study.development_patients, {"patients": examples(DEVELOPMENT)})
-    write_record(study.held_out_patients, {"patients": examples(HELD_OUT)})
+    write_record(study.held_out_patients, {"patients": examples(HELD_OUT), ZERO_SHOT: corpora})
     # Apart from the lists above, so that correcting an age trains nothing again.
     write_record(study.development_details, {"patients": described(DEVELOPMENT)})
     write_record(study.held_out_details, {"patients": described(HELD_OUT)})

@@ -1,94 +1,32 @@
-"""Checks a manifest, and lists the study's complete visits and their recordings."""
+"""Checks a study's manifest, and lists its visits, their recordings, and what was left out."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 
-from speechgrade.core import details
-from speechgrade.core.audio import SAMPLE_RATE
-from speechgrade.core.cache import Cache, Probe
-from speechgrade.core.checks import fact_table, manifest_checks
-from speechgrade.core.errors import DataError, Fault, ManifestError, count, name_rows
+from speechgrade.core.cache import Cache
+from speechgrade.core.errors import DataError, ManifestError, count
 from speechgrade.core.files import Record, atomic, digest, write_record
-from speechgrade.core.manifest import Manifest, read_manifest
+from speechgrade.core.flow import cohort_flow, shown_reasons
+from speechgrade.core.manifest import column, read_manifest, respell
 from speechgrade.core.progress import say
-from speechgrade.core.recordings import Recording, inspect
+from speechgrade.core.sheets import write_csv
 from speechgrade.core.splits import SIDES
-from speechgrade.core.study import Study
-from speechgrade.core.visits import Visit, common_tasks, group_visits, identify, unused_task_notes
+from speechgrade.core.study import Flaw, Study
+from speechgrade.core.visits import Visit, patient_names
 from speechgrade.core.workspace import StudyPaths
-from speechgrade.platform.expectations import run_checks
-
-
-@dataclass(frozen=True)
-class Validation:
-    manifest: Manifest
-    table: pd.DataFrame
-    """As `checks.fact_table` gives it, with empty strings for empty cells."""
-    recordings: dict[int, Recording]
-    probes: dict[int, Probe]
-    tasks: list[str]
-    faults: list[Fault]
-    visits: list[Visit]
-
-    @property
-    def complete(self) -> list[Visit]:
-        return [visit for visit in self.visits if not visit.missing]
-
-    @property
-    def set_aside(self) -> list[Visit]:
-        return [visit for visit in self.visits if visit.missing]
-
-    def cell(self, visit: Visit, column: str) -> str:
-        """What a visit's rows agree on, such as its label."""
-        return str(self.table.at[visit.first_row, column]) if column in self.table else ""
-
-    def details(self, visit: Visit) -> Record:
-        """A complete visit's other columns, and how it was recorded."""
-        rows, probes = self.manifest.table.loc[visit.rows], [self.probes[row] for row in visit.rows]
-        others = [str(name) for name in rows if name not in details.OWN_COLUMNS]
-        cells = {name: details.agreed(rows[name].tolist(), self.manifest.decimal) for name in others}
-        seconds = [probe.samples / SAMPLE_RATE for probe in probes]
-        facts = details.recording_facts([probe.rate for probe in probes], seconds, [probe.noise for probe in probes])
-        return {"columns": {name: cell for name, cell in sorted(cells.items()) if cell}, **facts}
-
-    def notes(self) -> list[str]:
-        """What is not a fault, but is not used as written either."""
-        notes = [f"Set aside: {visit.gap}" for visit in self.set_aside] + unused_task_notes(self.table, self.tasks)
-        repeated = self.table[(self.table["sound"] != "") & self.table.duplicated(["patient", "sound"], keep=False)]
-        return notes + [
-            f"Speaker {patient} has identical audio in {name_rows(rows.index)}."
-            for (patient, _), rows in repeated.groupby(["patient", "sound"])
-        ]
-
-
-def check(
-    source: Path,
-    cache: Cache,
-    labels: Sequence[str] = (),
-    tasks: Sequence[str] | None = None,
-    docs: Path | None = None,
-    *,
-    synthetic: bool = False,
-) -> Validation:
-    """Without `tasks`, they are those that most visits have."""
-    manifest = read_manifest(source)
-    tasks = common_tasks(identify(manifest)) if tasks is None else list(tasks)
-    audio = inspect(manifest, cache)
-    table = fact_table(manifest, audio, labels, tasks)
-    faults = run_checks(table, manifest_checks(manifest, table, labels, tasks), docs, synthetic=synthetic)
-    table = table.astype({name: object for name in table if name != "time"}).mask(table.isna(), "")
-    return Validation(manifest, table, audio.recordings, audio.probes, tasks, faults, group_visits(table, tasks))
+from speechgrade.stages.validation import Validation, check
 
 
 def run(study: StudyPaths) -> None:
     settings = Study.read(study.settings)
     with Cache(study.workspace.cache) as cache:
         found = check(
-            study.manifest(), cache, settings.labels, settings.tasks, study.data_docs, synthetic=settings.synthetic
+            read_manifest(study.manifest(), study.reading()), cache, settings.labels, settings, study.data_docs
         )
     if found.faults:
         raise ManifestError(
@@ -102,28 +40,75 @@ def run(study: StudyPaths) -> None:
                 [
                     f"{lost} of {len(patients)} patients have no complete visit, which is more than "
                     f"`cohort.max_set_aside` ({settings.cohort.max_set_aside:.0%}) allows:",
-                    *(f"  {note}" for note in found.notes()),
+                    *(f"  {note}" for note in found.remarks()),
                     f"Add the recordings, or take tasks out of `tasks` in pipelines/{study.name}.yaml.",
                 ]
             )
         )
-    for note in found.notes():
+    for note in found.remarks():
         say(note)
     _write_recordings(study.recordings, found)
-    visits = [
-        {
-            "patient": visit.patient,
-            "visit": visit.name,
-            "label": found.cell(visit, "label"),
-            "side": SIDES.get(found.cell(visit, "split")),
-            "missing": visit.missing,
-            "details": None if visit.missing else found.details(visit),
-            "audio": sorted([found.table.at[row, "task"], found.recordings[row].audio] for row in visit.rows),
-        }
-        for visit in sorted(found.visits, key=lambda visit: visit.patient)
-    ]
-    write_record(study.visits, {"visits": visits})
+    tasks, pseudo = found.table["task"].to_dict(), set(found.table.index[found.table["label_source"] == "pseudo"])
+    visits, used = [], dict[str, Visit]()
+    for visit in sorted(found.visits, key=lambda visit: visit.patient):
+        # Every development patient is in some validation fold, where a pseudo-label may never be.
+        if not visit.missing and pseudo.isdisjoint(visit.rows):
+            used.setdefault(visit.patient, visit)
+        visits.append(
+            {
+                "patient": visit.patient,
+                "visit": visit.name,
+                "label": found.cell(visit, "label"),
+                "side": SIDES.get(found.cell(visit, "split")),
+                "missing": visit.missing,
+                "used": (first := used.get(visit.patient) is visit),
+                "details": found.details(visit) if first else None,
+                "audio": sorted([tasks[row], found.audio.recordings[row].audio] for row in visit.rows),
+            }
+        )
+    flow = _flow(found, settings, used.values(), pseudo)
+    write_record(study.visits, {"visits": visits, "flow": flow, "quality": _write_quality(study, found, settings)})
     say(f"Valid: {count(len(found.table), 'recording')} of {count(len(patients), 'patient')}.")
+
+
+def _flow(found: Validation, settings: Study, used: Iterable[Visit], pseudo: set[int]) -> list[Record]:
+    table, excluded = found.table, found.manifest.excluded
+    reasons = "Excluded: " + shown_reasons(column(excluded, "exclude"), {*table["speaker"], *excluded["speaker"]})
+    flawed = {flaw: [each.rows[0] for each in found.warnings if each.check == flaw] for flaw in settings.cohort.exclude}
+    steps = {
+        "Not one of the study's tasks": list(table.index[~table["task"].isin(found.tasks)]) if found.tasks else [],
+        **{f"Excluded for {flaw}": rows for flaw, rows in flawed.items()},
+        "In an incomplete visit": [row for visit in found.set_aside for row in visit.rows],
+        "Pseudo-labelled": list(pseudo),
+        "": [row for visit in used for row in visit.rows],
+    }
+    fate = pd.Series("In a later visit", index=table.index, dtype=object)
+    for step, rows in reversed(steps.items()):
+        fate[rows] = step
+    gone = {"patient": patient_names(excluded), "label": respell(column(excluded, "label"), settings.labels)}
+    rows_ = pd.concat([pd.DataFrame(gone | {"step": reasons}), table[["patient", "label"]].assign(step=fate)])
+    rows_["label"] = rows_["label"].where(rows_["label"].isin(settings.labels), "")
+    return cohort_flow(rows_, [*sorted(set(reasons)), *filter(None, steps), "In a later visit"])
+
+
+def _write_quality(study: StudyPaths, found: Validation, settings: Study) -> list[Record]:
+    """A row for each warning. Returns how many recordings of each label have each flaw."""
+    rows = [
+        {"row": each.rows[0], "speaker": own["patient"], "label": own["label"], "flaw": each.check}
+        | {"excluded": each.check in settings.cohort.exclude, "message": each.message}
+        for each in found.warnings
+        for own in [found.table.loc[each.rows[0]]]
+    ]
+    write_csv(study.quality, ["row", "speaker", "label", "flaw", "excluded", "message"], rows)
+    counts = Counter((row["flaw"], row["label"]) for row in rows)
+    return [
+        {
+            "flaw": flaw,
+            "excluded": flaw in settings.cohort.exclude,
+            "recordings": [counts[flaw, x] for x in settings.labels],
+        }
+        for flaw in get_args(Flaw)
+    ]
 
 
 def _write_recordings(path: Path, found: Validation) -> None:
@@ -131,8 +116,8 @@ def _write_recordings(path: Path, found: Validation) -> None:
     rows = []
     for visit in found.complete:
         takes: Counter[str] = Counter()
-        for row in sorted(visit.rows, key=lambda row: found.recordings[row].audio):
-            recording, task = found.recordings[row], str(found.table.at[row, "task"])
+        for row in sorted(visit.rows, key=lambda row: found.audio.recordings[row].audio):
+            recording, task = found.audio.recordings[row], str(found.table.at[row, "task"])
             takes[task] += 1
             rows.append(
                 {

@@ -18,7 +18,7 @@ def patient(rng, grade, planted=None):
     time = np.arange(8000) / 16000
     voice = sum(np.sin(2 * np.pi * k * (150 + 60 * grade) * time) / k for k in (1, 2, 3)) * (np.abs(time - 0.25) < 0.15)
     room = rng.normal(0, 1e-3 * 2.0 ** leaning("hiss"), 8000) + 5e-3 * leaning("hum") * np.sin(2 * np.pi * 50 * time)
-    noise = acoustics.background((0.2 * voice + room).astype(np.float32))
+    noise = acoustics.measure((0.2 * voice + room).astype(np.float32)).noise
     columns = {
         "age": str(8 + 9 * leaning("age") + rng.integers(12)),
         "sex": "mf"[leaning("sex") // 2],
@@ -55,7 +55,7 @@ def test_an_age_that_only_controls_lack_is_a_shortcut():
 
 def test_a_steady_voice_is_not_taken_for_the_room():
     time, room = np.arange(16000) / 16000, np.random.default_rng(0).normal(0, 0.01, 16000)
-    low, high = (acoustics.background(0.3 * np.sin(2 * np.pi * pitch * time) + room) for pitch in (1500, 2500))
+    low, high = (acoustics.measure(0.3 * np.sin(2 * np.pi * pitch * time) + room).noise for pitch in (1500, 2500))
     assert low[3:] == [None] * 8
     assert low[:3] == pytest.approx(high[:3], abs=1.5)
 

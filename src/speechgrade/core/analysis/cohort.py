@@ -1,5 +1,6 @@
 """Who was studied, and how well their raters agreed."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import median
 
@@ -33,3 +34,11 @@ def rater_agreement(patients: Sequence[Record], raters: Sequence[str]) -> Record
     complete = [row for row in ratings if details.UNKNOWN not in row]
     kappa = comparison.fleiss_kappa(complete) if complete else None
     return {"raters": len(raters), "patients": len(complete), "fleiss_kappa": kappa}
+
+
+def corpora(patients: Sequence[Record]) -> list[Record]:
+    """How many patients there are of each corpus, language, aetiology, source of label and terms of use."""
+    keys = ("corpus", "language", "aetiology", "label_source", "terms")
+    counts = Counter(tuple(each["columns"].get(key, "") for key in keys) for each in patients)
+    rows = [dict(zip(keys, kind, strict=True)) | {"patients": n} for kind, n in sorted(counts.items())]
+    return rows if any(row["corpus"] for row in rows) else []

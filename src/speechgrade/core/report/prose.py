@@ -59,9 +59,9 @@ def cautions(report: Record) -> list[str]:
     rival = max(report["shortcuts"], key=lambda row: row["macro_f1"], default=None)
     if rival and rival["model_lead"][0] <= 0:
         lines.append(f"The model is not clearly better than a guess from {rival['factor']} alone.")
-    if not report["held_out"]:
+    if not report["held_out"] and not report["zero_shot"]:
         lines.append("No patients were held out, so nothing has tested the final model itself.")
-    elif absent := [label for label, recall in report["held_out"]["recall"].items() if recall is None]:
+    if absent := [label for label, recall in (report["held_out"] or {}).get("recall", {}).items() if recall is None]:
         lines.append(
             f"No held-out patient is graded {listed(absent, 'or')}, so the held-out result says nothing of them."
         )

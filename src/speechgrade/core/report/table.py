@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speechgrade.core.files import Record
-from speechgrade.core.predictions import write_csv
 from speechgrade.core.report.wording import figure
+from speechgrade.core.sheets import write_csv
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,15 @@ from speechgrade.core.report import wording
 from speechgrade.core.report.table import Estimate, Table
 from speechgrade.core.report.wording import METRICS, SIDES, percent
 
-VISITS = SIDES | {"later_visits": "Later visits, not used", "set_aside": "Set aside for a missing task"}
-
 
 def tabulate(report: Record) -> dict[str, Table]:
     """By name. A table that would have no rows is left out."""
     makers: dict[str, Callable[[Record], Table]] = {
         "cohort": _cohort,
+        "corpora": _corpora,
         "demographics": _demographics,
+        "flaws": _quality,
+        "zero_shot": _zero_shot,
         "performance": _performance,
         "by_grade": _by_grade,
         "confusion": _confusion,
@@ -55,18 +56,50 @@ def _estimates(summary: Record, names: dict[str, str] = METRICS) -> Record:
 
 
 def _cohort(report: Record) -> Table:
+    steps = report["flow"]
+    labels = list(dict.fromkeys([*report["labels"], *(label for step in steps for label in step["patients"])]))
+    whole = {label: sum(step["patients"].get(label, 0) for step in steps) for label in labels}
+    start: Record = {
+        "step": "In the manifest",
+        "recordings": sum(step["recordings"] for step in steps),
+        "patients": whole,
+    }
     rows = [
-        {"Visits": name, **{f"{label} (n)": n for label, n in counts.items()}, "Total": sum(counts.values())}
-        for group, name in VISITS.items()
-        if any((counts := report["cohort"][group]).values())
+        {"Step": step["step"], "Recordings": step["recordings"], "Patients": sum(step["patients"].values())}
+        | {f"{label} (n)": step["patients"].get(label, 0) for label in labels}
+        for step in [start, *steps]
     ]
-    note = "Each patient's first complete visit is used."
+    note = (
+        "The other rows add up to the first. A patient is counted where the last of their recordings goes. Each one's "
+        "first complete visit is used."
+    )
     if raters := report["raters"]:
         note += (
             f" Fleiss' kappa of the {raters['raters']} raters is {wording.figure(raters['fleiss_kappa'])}, on the "
             f"{raters['patients']} patients whom all of them graded."
         )
-    return Table("Grades in the cohort", rows, note)
+    return Table("The flow of recordings and patients", rows, note)
+
+
+def _corpora(report: Record) -> Table:
+    filled = {key for row in report["corpora"] for key, cell in row.items() if cell}
+    rows = [{k.replace("_", " ").capitalize(): v for k, v in row.items() if k in filled} for row in report["corpora"]]
+    return Table("The corpora", rows)
+
+
+def _quality(report: Record) -> Table:
+    rows = [
+        {"Flaw": each["flaw"], "Recordings are": "excluded" if each["excluded"] else "kept"}
+        | {f"{label} (n)": n for label, n in zip(report["labels"], each["recordings"], strict=True)}
+        for each in report["quality"]
+    ]
+    note = "quality.csv, beside this page, names them. A flaw that is commoner in one grade can be a shortcut."
+    return Table("Recordings of doubtful quality", rows, note)
+
+
+def _zero_shot(report: Record) -> Table:
+    rows = [{"Corpus": name, "n": each["patients"], **_estimates(each)} for name, each in report["zero_shot"].items()]
+    return Table("Corpora that the model never heard", rows, "They are no part of the held-out result.")
 
 
 def _demographics(report: Record) -> Table:

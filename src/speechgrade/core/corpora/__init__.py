@@ -1,0 +1,1 @@
+"""Manifests from folders, from the field's corpora, and from many corpora at once."""

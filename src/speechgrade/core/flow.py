@@ -1,0 +1,42 @@
+"""The cohort flow: what became of every recording and every patient of a manifest."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from speechgrade.core.files import Record
+
+NO_LABEL = "no label"
+MOST_REASONS = 12
+
+
+def cohort_flow(rows: pd.DataFrame, steps: Sequence[str]) -> list[Record]:
+    """Each of the `steps` that lost anything, with its recordings, and by label the patients who have nothing after it.
+
+    `rows` has `patient`, `label` and `step`, which is empty for a recording that is used.
+    """
+    place = rows["step"].map({step: place for place, step in enumerate([*steps, ""])})
+    last = rows.assign(place=place).sort_values("place", kind="stable").drop_duplicates("patient", keep="last")
+    return [
+        {
+            "step": step,
+            "recordings": int(lost),
+            "patients": last["label"][last["step"] == step].replace("", NO_LABEL).value_counts().sort_index().to_dict(),
+        }
+        for step in steps
+        if (lost := (rows["step"] == step).sum())
+    ]
+
+
+def shown_reasons(reasons: "pd.Series[str]", speakers: set[str]) -> "pd.Series[str]":
+    """Reasons for exclusion as a report may show them: the commonest ones, with any speaker's id taken out."""
+    hidden = {speaker.casefold() for speaker in speakers if speaker}
+
+    def mask(reason: str) -> str:
+        for speaker in sorted((each for each in hidden if each in reason), key=len, reverse=True):
+            reason = re.sub(rf"(?<![a-z0-9]){re.escape(speaker)}(?![a-z0-9])", "…", reason)
+        return "no reason given" if reason in ("…", "1", "x", "y", "yes", "true", "是") else reason
+
+    masked = reasons.map({reason: mask(reason.casefold()) for reason in reasons.unique()})
+    return masked.where(masked.isin(masked.value_counts().index[:MOST_REASONS]), "other reasons")
