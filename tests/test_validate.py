@@ -168,6 +168,15 @@ def test_an_excluded_row_is_not_checked_and_is_counted(validate, rows):
     assert (report["recordings"], report["notes"]) == (12, ["The manifest excludes 1 recording."])
 
 
+def test_full_width_ids_and_ages_that_are_no_numbers(validate, rows):
+    rows[0]["age"], rows[2]["age"] = "6y3m", "\uff16"
+    assert validate(rows, "--no-audio")["notes"] == [
+        "These ages are not numbers of years, and count as not known: 6y3m."
+    ]
+    rows[3]["speaker"] = "\uff30LANTED001"
+    assert "differ only by case or spaces" in validate(rows, "--no-audio")["error"]
+
+
 def test_each_flaw_is_reported_and_none_is_a_fault(validate, tmp_path):
     def word(seed, seconds=1.0):
         time = np.arange(int(seconds * 16000)) / 16000

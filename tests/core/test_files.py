@@ -2,7 +2,7 @@ import pytest
 
 from speechgrade.core.errors import IntegrityError
 from speechgrade.core.files import atomic, read_record
-from speechgrade.core.predictions import write_csv
+from speechgrade.core.sheets import write_csv
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

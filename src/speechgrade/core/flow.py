@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from speechgrade.core.files import Record
+from speechgrade.core.sheets import each
 
 NO_LABEL = "no label"
 MOST_REASONS = 12
@@ -34,9 +35,9 @@ def shown_reasons(reasons: "pd.Series[str]", speakers: set[str]) -> "pd.Series[s
     hidden = {speaker.casefold() for speaker in speakers if speaker}
 
     def mask(reason: str) -> str:
-        for speaker in sorted((each for each in hidden if each in reason), key=len, reverse=True):
+        for speaker in sorted((name for name in hidden if name in reason), key=len, reverse=True):
             reason = re.sub(rf"(?<![a-z0-9]){re.escape(speaker)}(?![a-z0-9])", "…", reason)
         return "no reason given" if reason in ("…", "1", "x", "y", "yes", "true", "是") else reason
 
-    masked = reasons.map({reason: mask(reason.casefold()) for reason in reasons.unique()})
+    masked = each(reasons, lambda reason: mask(reason.casefold()))
     return masked.where(masked.isin(masked.value_counts().index[:MOST_REASONS]), "other reasons")

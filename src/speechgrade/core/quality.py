@@ -41,5 +41,5 @@ def quality_warnings(table: pd.DataFrame, probes: Mapping[int, Probe]) -> list[F
     distance = pd.Series(np.abs(np.log(seconds / usual)))
     limit = (LENGTH_DEVIATIONS * 1.4826 * distance.groupby(groups).transform("median")).clip(np.log(LENGTH_RATIO))
     for row in seconds.index[(distance > limit) & (seconds.groupby(groups).transform("size") >= LENGTH_PEERS)]:
-        found.append((row, "length", f"lasts {seconds[row]:.2f} s, where {usual[row]:.2f} s is usual for its task"))
+        found.append((row, "length", f"lasts {seconds[row]:.2f} s, where {usual[row]:.2f} s is usual"))
     return sorted(Fault((row,), flaw, f"{table.at[row, 'path']!s} {text}.") for row, flaw, text in found)

@@ -21,7 +21,7 @@ def column_name(text: str) -> str:
 
 def as_number(text: str) -> float | None:
     try:
-        value = float(text)
+        value = float(unicodedata.normalize("NFKC", text))
     except ValueError:
         return None
     return value if math.isfinite(value) else None
@@ -39,5 +39,5 @@ def plain_number(cell: str, decimal: str) -> str:
 
 
 def loose(text: str) -> str:
-    """Without what differs in letter case or spacing."""
-    return "".join(text.casefold().split())
+    """Without what differs in letter case, width or spacing."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())

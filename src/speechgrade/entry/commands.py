@@ -81,7 +81,8 @@ def validate(
         summary |= {"warnings": [warning.as_json() for warning in found.warnings], "audio_checked": not no_audio}
         print(json.dumps({"valid": True, "faults": [], **summary, "notes": found.notes()}, indent=1))
     else:
-        totals = f"{count(recordings, 'recording')}, {count(speakers, 'speaker')}, {count(len(found.tasks), 'task')}"
+        totals = f"{count(recordings, 'recording')}, {count(speakers, 'speaker')}"
+        totals += f", {count(len(found.tasks), 'task')}" if found.tasks else ""
         print(*found.remarks(), f"{manifest} is valid: {totals}." + " Its audio was not checked." * no_audio, sep="\n")
 
 

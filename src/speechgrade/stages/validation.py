@@ -11,7 +11,7 @@ from speechgrade.core import details
 from speechgrade.core.audio import SAMPLE_RATE
 from speechgrade.core.cache import Cache
 from speechgrade.core.checks import manifest_checks
-from speechgrade.core.errors import Fault, name_rows
+from speechgrade.core.errors import Fault, count, name_rows, name_some
 from speechgrade.core.facts import fact_table
 from speechgrade.core.files import Record
 from speechgrade.core.manifest import Manifest
@@ -19,6 +19,7 @@ from speechgrade.core.quality import quality_warnings
 from speechgrade.core.recordings import Inspection, inspect
 from speechgrade.core.sheets import each
 from speechgrade.core.study import Study
+from speechgrade.core.text import as_number, plain_number
 from speechgrade.core.visits import Visit, common_tasks, group_visits, identify, unused_task_notes
 from speechgrade.platform.expectations import run_checks
 
@@ -62,6 +63,9 @@ class Validation:
     def notes(self) -> list[str]:
         """What is not a fault, but is not used as written either."""
         notes = [*self.manifest.notes, *(f"Set aside: {visit.gap}" for visit in self.set_aside)]
+        ages = [age for age in self.manifest.column("age").unique() if age]
+        if odd := [age for age in ages if as_number(plain_number(age, self.manifest.decimal)) is None]:
+            notes.append(f"These ages are not numbers of years, and count as not known: {name_some(odd)}.")
         heard = self.table[self.table["sound"] != ""]
         repeated = heard[heard.duplicated(["patient", "sound"], keep=False)]
         return [
@@ -76,8 +80,8 @@ class Validation:
     def remarks(self) -> list[str]:
         """The notes and warnings, for a terminal."""
         lines = []
-        for kind, all_ in (("notes", self.notes()), ("doubts", [f"Quality, {warning}" for warning in self.warnings])):
-            more = f"And {len(all_) - MOST_REMARKS:,} more {kind}, which `speechgrade validate --json` lists."
+        for kind, all_ in (("note", self.notes()), ("warning", [f"Quality, {warning}" for warning in self.warnings])):
+            more = f"And {count(len(all_) - MOST_REMARKS, f'more {kind}')}, which `speechgrade validate --json` lists."
             lines += all_[:MOST_REMARKS] + [more] * (len(all_) > MOST_REMARKS)
         return lines
 
