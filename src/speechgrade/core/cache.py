@@ -1,4 +1,4 @@
-"""What is already known about audio, by its content: file hashes, decoding results and embeddings.
+"""What is already known about audio, by its content: file hashes, decoding results, alignments and embeddings.
 
 One SQLite file, so a write is atomic, a killed run keeps what it committed, and two writers take turns.
 """
@@ -22,6 +22,7 @@ CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, signature TEXT, hash TE
 CREATE TABLE IF NOT EXISTS probes (audio TEXT PRIMARY KEY, facts TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS sketches (audio TEXT PRIMARY KEY, sketch BLOB);
 CREATE TABLE IF NOT EXISTS coherences (pair TEXT PRIMARY KEY, coherence REAL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS alignments (key TEXT PRIMARY KEY, result TEXT);
 CREATE TABLE IF NOT EXISTS embeddings (
     version TEXT, audio TEXT, checksum INTEGER, vector BLOB, UNIQUE (version, audio)
 );
@@ -107,6 +108,13 @@ class Cache:
 
     def add_coherences(self, coherences: dict[str, float]) -> None:
         self._insert("coherences", list(coherences.items()))
+
+    def alignment(self, key: str) -> str | None:
+        row = self._one("SELECT result FROM alignments WHERE key = ?", key)
+        return str(row[0]) if row else None
+
+    def add_alignment(self, key: str, result: str) -> None:
+        self._insert("alignments", [(key, result)])
 
     def embedding(self, version: str, audio: str) -> NDArray[np.float32] | None:
         """None if it was never stored, or if what is stored is damaged."""

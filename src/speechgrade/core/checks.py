@@ -29,7 +29,7 @@ class Check:
 
 
 def manifest_checks(
-    manifest: Manifest, table: pd.DataFrame, labels: Sequence[str], tasks: Sequence[str]
+    manifest: Manifest, table: pd.DataFrame, labels: Sequence[str], tasks: Sequence[str], *, unlabelled: bool = False
 ) -> list[Check]:
     """Without `labels` any label will do, and none is needed."""
     checks = [Check("schema", "The manifest has rows", "has_rows", "path", lambda _: [NO_ROWS])]
@@ -47,7 +47,7 @@ def manifest_checks(
         _no_problem("audio", "Every file decodes, is long enough and is not silent", "audio_problem"),
     ]
     if "label" in table:
-        checks.append(_filled("labels", "label"))
+        checks += [] if unlabelled else [_filled("labels", "label")]
         checks += [_one_of("labels", "label", labels)] if labels else []
         checks.append(Check("labels", "A visit has one label", "unique", "visit_per_label", _two_labels(table)))
     elif labels:

@@ -30,15 +30,20 @@ def extract(encoder: Encoder, recordings: Iterable[Recording], cache: Cache) -> 
     # The encoder sorts only what it has read ahead. Sorting everything spares a GPU nearly all of its padding.
     new.sort(key=length, reverse=True)
     embeddings = encoder.stream(waveforms(map(distinct.__getitem__, new)))
-    rows: list[tuple[str, str, Array]] = []
-    committed = time.monotonic()
-    for key, layers in zip(new, progress(embeddings, "Embedding", len(new), "recordings"), strict=True):
-        rows += [(version, key, vector) for version, vector in zip(versions, layers, strict=True)]
+    done = zip(new, progress(embeddings, "Embedding", len(new), "recordings"), strict=True)
+    store(cache, ((version, key, row) for key, layers in done for version, row in zip(versions, layers, strict=True)))
+    return len(new)
+
+
+def store(cache: Cache, embeddings: Iterable[tuple[str, str, Array]]) -> None:
+    """Add (version, key, array) rows as they come, committing often."""
+    rows, committed = [], time.monotonic()
+    for row in embeddings:
+        rows.append(row)
         if len(rows) >= COMMIT_ROWS or time.monotonic() - committed > COMMIT_SECONDS:
             cache.add_embeddings(rows)
             rows, committed = [], time.monotonic()
     cache.add_embeddings(rows)
-    return len(new)
 
 
 def waveforms(recordings: Iterable[Recording]) -> Iterator[Waveform]:

@@ -42,6 +42,7 @@ def parser() -> argparse.ArgumentParser:
 
     manifest = "a .csv, .tsv, .xlsx or .parquet file with a row a recording"
     encoder = "a model on the hub, a folder, or log-mel"
+    cache = "by default the workspace's, or else beside the table"
     labels = "in order of severity, such as normal,reduced,poor"
 
     demo = command("demo", "run the whole pipeline on a synthetic cohort")
@@ -81,7 +82,7 @@ def parser() -> argparse.ArgumentParser:
     embed.add_argument("--out", type=Path, required=True, metavar="FILE.parquet")
     embed.add_argument("--layer", type=int, default=-1, metavar="N", help="default: the last")
     embed.add_argument("--precision", choices=("exact", "fast"), default="exact")
-    embed.add_argument("--cache", type=Path, metavar="DIR", help="by default the workspace's, or else beside the table")
+    embed.add_argument("--cache", type=Path, metavar="DIR", help=cache)
 
     predict = command("predict", "grade each visit in a manifest with a registered model", reads=True)
     predict.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
@@ -93,6 +94,20 @@ def parser() -> argparse.ArgumentParser:
     score.add_argument("--labels", type=_names, required=True, metavar="A,B,C", help=labels)
     score.add_argument("--against", type=Path, metavar="OTHER.csv", help="another model's, for the same speakers")
     score.add_argument("--json", action="store_true")
+
+    profile = command("profile", "write each speaker's phonological profile to a Parquet table", reads=True)
+    profile.add_argument("manifest", type=Path, metavar="MANIFEST", help="with a transcript or an alignment column")
+    profile.add_argument("--encoder", required=True, metavar="NAME", help=encoder)
+    profile.add_argument("--reference-label", type=tidy, required=True, metavar="LABEL", help="the healthy speakers'")
+    profile.add_argument("--out", type=Path, required=True, metavar="FILE.parquet")
+    profile.add_argument("--layer", type=int, metavar="N", help="default: five sixths of the way up")
+    profile.add_argument("--labels", type=_names, default=[], metavar="A,B,C", help=f"to make pseudo-labels; {labels}")
+    profile.add_argument(
+        "--cuts", choices=("midpoints", "quantiles"), default="midpoints", help="between pseudo-labels"
+    )
+    profile.add_argument("--tokens", type=int, metavar="N", help="estimate each d' from this many tokens a side")
+    profile.add_argument("--figure", type=Path, metavar="FILE.pdf", help="plot each label's profiles, as .pdf or .svg")
+    profile.add_argument("--cache", type=Path, metavar="DIR", help=cache)
 
     ui = command("ui", "serve the MLflow UI for this workspace, on this machine alone")
     ui.add_argument("--port", type=int, default=5000)

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from speechgrade.core.errors import ManifestError, UsageError, count
+from speechgrade.core.errors import ManifestError, UsageError, count, name_some
 from speechgrade.core.files import remove
 from speechgrade.core.progress import say
 from speechgrade.core.reading import Reading
@@ -89,15 +89,13 @@ def validate(
 def embed(
     manifest: Path, encoder: str, out: Path, layer: int, precision: "Precision", cache: Path | None, reading: Reading
 ) -> None:
-    if out.suffix != ".parquet" or out.is_dir() or out.resolve() == manifest.resolve():
-        raise UsageError("--out must name a .parquet file, other than the manifest.")
+    folder = _cache_for(out, manifest, cache)
     from speechgrade.core.cache import Cache
     from speechgrade.core.encoders.encoder import Encoder
     from speechgrade.stages.embed import embed_manifest
 
     rows, model = _read(manifest, reading), Encoder(encoder, layer, precision)
-    workspace = Workspace.around(out.parent) or Workspace(out.parent)
-    with Cache(cache or workspace.cache) as opened:
+    with Cache(folder) as opened:
         embed_manifest(rows, model, out, opened)
     print(f"Wrote {out}: {count(len(rows.table), 'row')}, feature version {model.specs[0].version}.")
 
@@ -128,6 +126,44 @@ def score(predictions: Path, labels: list[str], against: Path | None, as_json: b
     print(json.dumps(summary, indent=1) if as_json else terminal.scores(summary))
 
 
+def profile(
+    manifest: Path,
+    encoder: str,
+    reference_label: str,
+    out: Path,
+    layer: int | None,
+    tokens: int | None,
+    figure: Path | None,
+    cache: Path | None,
+    reading: Reading,
+    **calibration: Any,
+) -> None:
+    folder = _cache_for(out, manifest, cache)
+    if figure and figure.suffix not in (".pdf", ".svg"):
+        raise UsageError("--figure must name a .pdf or .svg file.")
+    if tokens is not None and tokens < 5:
+        raise UsageError("--tokens must be 5 or more.")
+    from speechgrade.core.cache import Cache
+    from speechgrade.core.encoders.encoder import Encoder
+    from speechgrade.stages.profile import default_layer, profile_manifest
+
+    rows, model = (
+        _read(manifest, reading),
+        Encoder(encoder, default_layer(Encoder(encoder).depth) if layer is None else layer),
+    )
+    with Cache(folder) as opened:
+        profiles = profile_manifest(rows, model, opened, reference_label, fixed_count=tokens, **calibration)
+    profiles.save(out)
+    if figure:
+        from speechgrade.core.phonology.plot import save_plot
+
+        save_plot(profiles.table, calibration["labels"], figure)
+    lacking = profiles.table["speaker"][profiles.table["consonant_mean"].isna()].tolist()
+    print(f"Wrote {out}: {count(len(profiles.table), 'profile')}, from layer {model.layers[0]}.")
+    if lacking:
+        print(f"Too few tokens for a composite: {name_some(lacking)}.")
+
+
 def ui(port: int) -> None:
     from speechgrade.platform.mlflow_store import artifact_root, experiment_ids, shared_uri, tracking_uri
     from speechgrade.platform.mlflow_view import RESULTS_PAGE
@@ -155,6 +191,13 @@ def stage(stage: str, study: str) -> None:
         for draft in [*workspace.root.glob("outputs/*/.*.draft"), *workspace.root.glob("reports/*/.*.draft")]:
             remove(draft)
         import_module(f"speechgrade.stages.{stage}").run(target)
+
+
+def _cache_for(out: Path, manifest: Path, given: Path | None) -> Path:
+    """The cache's folder, for a command that writes the table `out`."""
+    if out.suffix != ".parquet" or out.is_dir() or out.resolve() == manifest.resolve():
+        raise UsageError("--out must name a .parquet file, other than the manifest.")
+    return given or (Workspace.around(out.parent) or Workspace(out.parent)).cache
 
 
 def _read(path: Path, reading: Reading, *, quiet: bool = False) -> "Manifest":

@@ -94,14 +94,15 @@ def check(
     docs: Path | None = None,
     *,
     listen: bool = True,
+    unlabelled: bool = False,
 ) -> Validation:
-    """Without a study's `settings`, the tasks are those that most visits have."""
+    """Without a study's `settings`, the tasks are those that most visits have. `unlabelled` allows empty labels."""
     tasks = settings.tasks if settings else common_tasks(identify(manifest))
     # Each recording has a thread of its own, which BLAS's would only get in the way of.
     with threadpool_limits(1):
         audio = inspect(manifest, cache, sketch=True) if listen else None
         table = fact_table(manifest, audio, cache, labels, tasks)
-    checks = manifest_checks(manifest, table, labels, tasks)
+    checks = manifest_checks(manifest, table, labels, tasks, unlabelled=unlabelled)
     faults = run_checks(table, checks, docs, synthetic=bool(settings and settings.synthetic))
     table = pd.DataFrame(
         {name: table[name] if name == "time" else each(table[name], str, "") for name in KEPT if name in table}

@@ -33,22 +33,29 @@ STYLE = {
 
 def save_all(makers: Mapping[str, Callable[[], Figure]], folder: Path, *, synthetic: bool) -> dict[str, str]:
     """Write each figure to `folder`. Returns them by name, as SVG for a page."""
-    _add_font()
     drawn = {}
+    for name, make in makers.items():
+        files = draw(make, synthetic=synthetic)
+        for suffix, content in files.items():
+            (folder / f"{name}{suffix}").write_bytes(content)
+        drawn[name] = files[".svg"][files[".svg"].index(b"<svg") :].decode()
+    return drawn
+
+
+def draw(make: Callable[[], Figure], *, synthetic: bool = False) -> dict[str, bytes]:
+    """A figure's files, by suffix."""
+    _add_font()
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, make in makers.items():
-            figure = make()
-            if synthetic:
-                figure.suptitle("Synthetic data", color=WARNING_COLOUR, fontsize=8)
-            figure.savefig(path := folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
-            text = path.read_text(encoding="utf-8")
-            drawn[name] = text[text.index("<svg") :]
-            figure.set_layout_engine("none")
-            # Journals ask for TrueType. matplotlib labels this CJK font's outlines wrongly as that, so it gets Type 3.
-            with mpl.rc_context({"pdf.fonttype": 3 if CJK.search(text) else 42}):
-                figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
-    return drawn
+        figure = make()
+        if synthetic:
+            figure.suptitle("Synthetic data", color=WARNING_COLOUR, fontsize=8)
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+        figure.set_layout_engine("none")
+        # Journals ask for TrueType. matplotlib labels this CJK font's outlines wrongly as that, so it gets Type 3.
+        with mpl.rc_context({"pdf.fonttype": 3 if CJK.search(svg.getvalue().decode()) else 42}):
+            figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return {".svg": svg.getvalue(), ".pdf": pdf.getvalue()}
 
 
 def embedded_font(text: str) -> str | None:
