@@ -101,6 +101,9 @@ def parser() -> argparse.ArgumentParser:
     profile.add_argument("--reference-label", type=tidy, required=True, metavar="LABEL", help="the healthy speakers'")
     profile.add_argument("--out", type=Path, required=True, metavar="FILE.parquet")
     profile.add_argument("--layer", type=int, metavar="N", help="default: five sixths of the way up")
+    profile.add_argument(
+        "--directions", choices=("discriminant", "means"), default="discriminant", help="means is the paper's"
+    )
     profile.add_argument("--labels", type=_names, default=[], metavar="A,B,C", help=f"to make pseudo-labels; {labels}")
     profile.add_argument(
         "--cuts", choices=("midpoints", "quantiles"), default="midpoints", help="between pseudo-labels"

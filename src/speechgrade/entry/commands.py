@@ -136,7 +136,7 @@ def profile(
     figure: Path | None,
     cache: Path | None,
     reading: Reading,
-    **calibration: Any,
+    **options: Any,
 ) -> None:
     folder = _cache_for(out, manifest, cache)
     if figure and figure.suffix not in (".pdf", ".svg"):
@@ -152,12 +152,12 @@ def profile(
         Encoder(encoder, default_layer(Encoder(encoder).depth) if layer is None else layer),
     )
     with Cache(folder) as opened:
-        profiles = profile_manifest(rows, model, opened, reference_label, fixed_count=tokens, **calibration)
+        profiles = profile_manifest(rows, model, opened, reference_label, fixed_count=tokens, **options)
     profiles.save(out)
     if figure:
         from speechgrade.core.phonology.plot import save_plot
 
-        save_plot(profiles.table, calibration["labels"], figure)
+        save_plot(profiles.table, options["labels"], figure)
     lacking = profiles.table["speaker"][profiles.table["consonant_mean"].isna()].tolist()
     print(f"Wrote {out}: {count(len(profiles.table), 'profile')}, from layer {model.layers[0]}.")
     if lacking:

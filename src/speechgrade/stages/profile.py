@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import add
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from speechgrade.core.files import FORMAT, Record, atomic
 from speechgrade.core.manifest import Manifest, respell
 from speechgrade.core.phonology import phones, tokens
 from speechgrade.core.phonology.alignment import Alignment
-from speechgrade.core.phonology.profiles import FEATURES, ClassSums, Tokens, profile
+from speechgrade.core.phonology.profiles import FEATURES, ClassSums, Directions, Tokens, profile
 from speechgrade.core.phonology.pseudo import Cuts, pseudo_label
 from speechgrade.core.progress import say
 from speechgrade.core.report.wording import figure
@@ -59,6 +60,7 @@ def profile_manifest(
     *,
     labels: Sequence[str] = (),
     cuts: Cuts = "midpoints",
+    directions: Directions = "discriminant",
     fixed_count: int | None = None,
 ) -> Profiles:
     """With `labels`, in order of severity, the composite is calibrated and unlabelled speakers get pseudo-labels."""
@@ -78,12 +80,15 @@ def profile_manifest(
     store = tokens.TokenStore(encoder, found.audio.recordings, aligned, cache)
     languages = {str(name): _Language(str(name), own, store) for name, own in rows.groupby("language", sort=False)}
     store.fill()
-    table = pd.DataFrame([each for language in languages.values() for each in language.profiles(fixed_count)])
+    table = pd.DataFrame(
+        [each for language in languages.values() for each in language.profiles(directions, fixed_count)]
+    )
     table["composite"] = table["consonant_mean"]
     about: Record = {
         "format": FORMAT,
         "feature_version": encoder.specs[0].version,
         "layer": encoder.layers[0],
+        "directions": directions,
         "fixed_count": fixed_count,
         "reference_speakers": {name: language.references for name, language in languages.items()},
     }
@@ -140,14 +145,15 @@ class _Language:
         if share:
             say(f"{share:.1%} of the phones{of} are neither IPA nor ARPAbet, and are in no contrast: {names}.")
 
-    def profiles(self, fixed_count: int | None) -> list[Record]:
-        speakers = self.aligned[self.aligned["reference"]].groupby("patient")
-        sums = {str(patient): ClassSums.of(self._tokens(rows.index)) for patient, rows in speakers}
-        everyone, results = reduce(ClassSums.plus, sums.values()), list[Record]()
-        shared = everyone.directions()
+    def profiles(self, kind: Directions, fixed_count: int | None) -> list[Record]:
+        own = {str(name): rows.index for name, rows in self.aligned[self.aligned["reference"]].groupby("patient")}
+        everyone = reduce(add, (ClassSums.of(self._tokens(rows)) for rows in own.values()))
+        shared, results = everyone.directions(kind), list[Record]()
         for (patient, visit), rows in self.rows.groupby(["patient", "visit"], sort=False):
-            # A direction flatters the speakers whom it was fitted to.
-            directions = everyone.plus(sums[str(patient)], -1).directions() if patient in sums else shared
+            directions = shared
+            if str(patient) in own:
+                # A direction flatters the speakers whom it was fitted to.
+                directions = (everyone - ClassSums.of(self._tokens(own[str(patient)]))).directions(kind)
             aligned, first = [row for row in rows.index if row in self.store.alignments], rows.iloc[0]
             spoken = [phone.ipa for row in aligned for phone in self.store.alignments[row].phones]
             nothing = dict.fromkeys([*FEATURES, "consonant_mean"], np.nan)

@@ -1,8 +1,10 @@
 from functools import reduce
+from operator import add
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.covariance import shrunk_covariance
 
 from speechgrade.core.errors import DataError
 from speechgrade.core.phonology.phones import CONTRASTS, ENGLISH, sides
@@ -20,9 +22,10 @@ def speak(seed, clarity, tokens=150):
     return said, Tokens(vectors.astype(np.float32), np.array([sides(phone, english=True) for phone in said], np.int8))
 
 
-def test_the_profile_is_the_literal_one():
+@pytest.mark.parametrize("kind", ["means", "discriminant"])
+def test_the_profile_is_the_literal_one(kind):
     references, recordings = [speak(seed, 1) for seed in range(3)], [speak(seed, 0.5) for seed in (8, 9)]
-    directions = reduce(ClassSums.plus, (ClassSums.of([tokens]) for _, tokens in references)).directions()
+    directions = reduce(add, (ClassSums.of([tokens]) for _, tokens in references)).directions(kind)
     found = profile([tokens for _, tokens in recordings], directions)
 
     def members(speech, names):
@@ -30,6 +33,9 @@ def test_the_profile_is_the_literal_one():
 
     for name, (plus, minus) in ENGLISH.items():
         axis = members(references, plus).mean(0) - members(references, minus).mean(0)
+        if kind == "discriminant":
+            spread = sum(np.cov(members(references, names).T, bias=True) for names in (plus, minus)) / 2
+            axis = np.linalg.inv(shrunk_covariance(spread, 0.5)) @ axis
         a, b = members(recordings, plus) @ axis, members(recordings, minus) @ axis
         assert found[f"dprime_{name}"] == pytest.approx(
             abs(a.mean() - b.mean()) / np.sqrt((a.var() + b.var()) / 2), 1e-4
@@ -46,9 +52,9 @@ def test_the_profile_is_the_literal_one():
 
 
 def test_too_few_tokens_give_nothing():
-    directions = ClassSums.of([speak(0, 1)[1]]).directions()
+    directions = ClassSums.of([speak(0, 1)[1]]).directions("means")
     assert np.isnan(profile([speak(1, 1, tokens=12)[1]], directions)["consonant_mean"])
-    assert np.isnan(ClassSums.of([speak(0, 1, tokens=4)[1]]).directions()).all()
+    assert np.isnan(ClassSums.of([speak(0, 1, tokens=4)[1]]).directions("means")).all()
     assert np.isnan(d_prime(np.arange(4.0), np.arange(99.0)))
 
 

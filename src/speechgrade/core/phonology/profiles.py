@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ FEATURES = (*D_PRIMES, "boundary_sharpness", "cross_position_cosine")
 LEAST_TOKENS = 5
 LEAST_CONSONANT_CONTRASTS = 3
 DRAWS = 200
+
+Directions = Literal["discriminant", "means"]
 
 
 @dataclass(frozen=True)
@@ -30,25 +32,45 @@ class Tokens:
 class ClassSums:
     """All that the directions need of some speakers. One speaker's can be taken out of everyone's."""
 
-    sums: Floats
-    """(2, contrasts, hidden): the positive classes', then the negative's."""
     counts: Floats
+    """(2, contrasts): of the positive classes, then of the negative."""
+    sums: Floats
+    products: Floats
 
     @classmethod
     def of(cls, recordings: Sequence[Tokens]) -> Self:
         vectors, sides = _joined(recordings)
-        members = np.stack([sides.T > 0, sides.T < 0]).astype(np.float64)
-        return cls(members @ vectors, members.sum(2))
+        members, hidden = np.stack([sides.T > 0, sides.T < 0]), vectors.shape[1]
+        products = np.empty((*members.shape[:2], hidden, hidden))
+        for place in np.ndindex(members.shape[:2]):
+            own = vectors[members[place]]
+            np.matmul(own.T, own, out=products[place])
+        return cls(members.sum(2, dtype=np.float64), members @ vectors, products)
 
-    def plus(self, other: "ClassSums", sign: int = 1) -> "ClassSums":
-        return ClassSums(self.sums + sign * other.sums, self.counts + sign * other.counts)
+    def __add__(self, other: "ClassSums") -> "ClassSums":
+        return ClassSums(self.counts + other.counts, self.sums + other.sums, self.products + other.products)
 
-    def directions(self) -> Floats:
-        """Unit vectors from each negative class's mean to the positive's. NaN where a class has too few tokens."""
-        means = self.sums / np.where(self.counts >= LEAST_TOKENS, self.counts, np.nan)[..., None]
-        gaps = means[0] - means[1]
-        lengths = np.linalg.norm(gaps, axis=1, keepdims=True)
-        return np.asarray(gaps / np.where(lengths > 0, lengths, np.nan))
+    def __sub__(self, other: "ClassSums") -> "ClassSums":
+        return ClassSums(self.counts - other.counts, self.sums - other.sums, self.products - other.products)
+
+    def directions(self, kind: Directions) -> Floats:
+        """A unit vector for each contrast, or NaN where a class has too few tokens.
+
+        `means` points from the negative class's mean to the positive's. `discriminant` turns that away from whatever
+        varies within the classes, such as the neighbouring phones, by their covariance shrunk halfway to a sphere.
+        """
+        found = np.full(self.sums.shape[1:], np.nan)
+        for contrast in np.flatnonzero((self.counts >= LEAST_TOKENS).all(0)):
+            counts = self.counts[:, contrast]
+            means = self.sums[:, contrast] / counts[:, None]
+            if not (gap := means[0] - means[1]).any():
+                continue
+            if kind == "discriminant":
+                spread = np.tensordot(1 / counts, self.products[:, contrast], 1) - means.T @ means
+                spread[np.diag_indices_from(spread)] += spread.diagonal().mean() + 1e-12
+                gap = np.linalg.solve(spread, gap)
+            found[contrast] = gap / np.linalg.norm(gap)
+        return found
 
 
 def profile(recordings: Sequence[Tokens], directions: Floats, fixed_count: int | None = None) -> dict[str, float]:
