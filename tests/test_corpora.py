@@ -63,13 +63,14 @@ def test_labels_are_harmonised_and_keep_their_source(cli, combine):
     assert cli("validate", "manifest.csv", "--no-audio", "--labels", "control,mild,moderate,severe")[0] == 0
 
 
-def test_controls_are_matched_capped_and_in_proportion(combine):
-    used = combine().table
+@pytest.mark.parametrize(("setting", "voices"), [("", 15), ("controls: recordings", 32)])
+def test_controls_are_matched_capped_and_in_proportion(combine, setting, voices):
+    used = combine(registry=REGISTRY + setting).table
     train = used[used["split"] == "train"]
     controls = train[train["aetiology"] == "healthy"]
     # 24 severe speakers train, with 4 recordings each. Of all 64 patients who train, 40 speak English.
     assert controls["language"].value_counts().to_dict() == {"en": 60, "es": 36}
-    assert controls.groupby("language")["speaker"].nunique()["en"] == 32
+    assert controls.groupby("language")["speaker"].nunique()["en"] == voices
     assert set(used["language"]) == {"en", "es"}
 
 

@@ -139,12 +139,14 @@ def test_a_person_in_two_corpora_is_one_speaker_once_declared(validate, rows):
         for i, row in enumerate(rows[:4])
     ]
     assert validate(rows)["speakers"] == 2
-    rows[3]["person"] = "x/024"
+    rows[3]["same_as"] = "x/024"
     (fault,) = validate(rows)["faults"]
     assert "speaker x/024 is on both sides: train (rows 2-3) and test (rows 4-5)" in fault["message"]
     assert validate([row | {"split": "train"} for row in rows])["speakers"] == 1
-    rows[2]["person"] = "someone else"
-    assert any("is the person someone else (row 4) and x/024" in each["message"] for each in validate(rows)["faults"])
+    rows[2]["same_as"] = "someone else"
+    assert any(
+        "is declared the same as someone else (row 4) and x/024" in each["message"] for each in validate(rows)["faults"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -200,6 +202,11 @@ def test_a_huge_file_is_refused_without_being_read(validate, tmp_path):
 
 def test_one_tone_in_other_noise_is_no_copy(validate, tmp_path):
     rows = [{"path": write_sound(tmp_path / f"{n}.wav", n, seconds=0.2 + n / 5).name, "speaker": n} for n in range(12)]
+    assert validate(rows)["valid"]
+
+
+def test_other_tones_in_one_noise_are_no_copy(validate, tmp_path):
+    rows = [{"path": write_sound(tmp_path / f"{n}.wav", 0, 300 + 70 * n, 2).name, "speaker": n} for n in range(12)]
     assert validate(rows)["valid"]
 
 

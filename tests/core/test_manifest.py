@@ -114,6 +114,7 @@ def test_columns_are_mapped_and_labels_come_from_a_sheet_of_patients(clinic):
     [
         ("p.csv", "ID,grade\n7,poor\nP2,poor\n", "rows 2, 4: speaker 007 is not in p.csv"),
         ("p.csv", "ID,grade\n007,poor\nP2,poor\n007,normal\n", "rows 2, 4: 007 has 2 rows"),
+        ("m.csv", "path,speaker,corpus\na,007,x\nb,007,y\n", "needs a corpus column: 007 is in more than one"),
         ("p.csv", "ID,grade,path\n007,poor,a\n", "a row a patient"),
         (
             "m.csv",

@@ -158,7 +158,9 @@ def _shared(column: str, what: str) -> Callable[[pd.DataFrame], list[Fault]]:
 def _two_people(bad: pd.DataFrame) -> list[Fault]:
     return [
         Fault(
-            tuple(rows.index), "person", f"speaker {rows['speaker'].iloc[0]} is the person {_places(rows, 'person')}."
+            tuple(rows.index),
+            "same_as",
+            f"speaker {rows['speaker'].iloc[0]} is declared the same as {_places(rows, 'same_as')}.",
         )
         for _, rows in bad.groupby("patient")
     ]

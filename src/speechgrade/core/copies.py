@@ -32,6 +32,7 @@ LIKE_SHARE, LIKE_SKETCHES = 0.4, 30
 REACH = 10 * SAMPLE_RATE
 LEAST_OVERLAP = SAMPLE_RATE // 10
 LEAST_COHERENCE = 0.25
+LEAST_SHARED_POWER = 0.6
 PHASE_FRAME = 512
 
 
@@ -96,6 +97,9 @@ def coherence(first: Waveform, second: Waveform, first_at: int, second_at: int) 
     frames = (sliding_window_view(each[:overlap], PHASE_FRAME)[:: PHASE_FRAME // 2] for each in (a, b))
     ours, theirs = (np.fft.rfft(each * np.hanning(PHASE_FRAME))[:, _band(PHASE_FRAME)] for each in frames)
     cross = ours * theirs.conj()
+    # Two voices over one noise track agree at most frequencies too, but not at those that carry the power.
+    if np.abs(cross.sum(0)).sum() <= LEAST_SHARED_POWER * np.linalg.norm(ours) * np.linalg.norm(theirs):
+        return 0.0
     power = np.abs(cross).sum(1)
     # A codec keeps little of a pause. The transform takes out what is left of the lag, and a filter's delay.
     phases = _unit(cross[power >= power.max() / 1000])

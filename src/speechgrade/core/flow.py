@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from speechgrade.core.files import Record
-from speechgrade.core.sheets import each
+from speechgrade.core.sheets import map_distinct
 
 NO_LABEL = "no label"
 MOST_REASONS = 12
@@ -39,5 +39,5 @@ def shown_reasons(reasons: "pd.Series[str]", speakers: set[str]) -> "pd.Series[s
             reason = re.sub(rf"(?<![a-z0-9]){re.escape(speaker)}(?![a-z0-9])", "…", reason)
         return "no reason given" if reason in ("…", "1", "x", "y", "yes", "true", "是") else reason
 
-    masked = each(reasons, lambda reason: mask(reason.casefold()))
+    masked = map_distinct(reasons, lambda reason: mask(reason.casefold()))
     return masked.where(masked.isin(masked.value_counts().index[:MOST_REASONS]), "other reasons")

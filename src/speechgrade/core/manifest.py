@@ -8,7 +8,7 @@ import pandas as pd
 
 from speechgrade.core.errors import DataError, Fault, ManifestError, count, did_you_mean, name_some
 from speechgrade.core.reading import Reading
-from speechgrade.core.sheets import Header, each, read_sheet
+from speechgrade.core.sheets import Header, map_distinct, read_sheet
 from speechgrade.core.text import column_name, loose, plain_number
 
 REQUIRED = ("path", "speaker")
@@ -62,7 +62,7 @@ def read_manifest(source: Path, reading: Reading | None = None) -> Manifest:
 
 
 def is_excluded(table: pd.DataFrame) -> "pd.Series[bool]":
-    return each(column(table, "exclude"), lambda reason: reason.casefold() not in NOT_EXCLUDED).astype(bool)
+    return map_distinct(column(table, "exclude"), lambda reason: reason.casefold() not in NOT_EXCLUDED).astype(bool)
 
 
 def check_columns(table: pd.DataFrame, reading: Reading) -> None:
@@ -84,6 +84,12 @@ def add_patients(
     assert reading.patients
     sheet, decimal = read_sheet(reading.patients, Header(["speaker"], reading.columns, without=["path"]))
     keys = [name for name in ("corpus", "speaker", "visit") if name in sheet and name in table]
+    if "corpus" in table and "corpus" not in sheet:
+        corpora = table.groupby("speaker")["corpus"].nunique()
+        if shared := list(corpora.index[corpora > 1]):
+            raise DataError(
+                f"{reading.patients} needs a corpus column: {name_some(shared)} is in more than one corpus."
+            )
     own, theirs = _key(table, keys), _key(sheet, keys)
     sheet, theirs = sheet[sheet["speaker"] != ""], theirs[sheet["speaker"] != ""]
     if repeated := [(name, rows) for name, rows in sheet[theirs.duplicated(keep=False)].groupby(theirs)]:
@@ -109,7 +115,9 @@ def add_patients(
         if name == "exclude":
             cells = mine.where(is_excluded(table), cells)
         elif name in table and not overrule:
-            unlike = (mine != "") & (cells != "") & (each(mine, str.casefold) != each(cells, str.casefold))
+            unlike = (
+                (mine != "") & (cells != "") & (map_distinct(mine, str.casefold) != map_distinct(cells, str.casefold))
+            )
             for who, rows in table[unlike].groupby(own):
                 found = f"'{mine[rows.index[0]]}' here, and '{cells[rows.index[0]]}' in {reading.patients.name}"
                 faults.append(Fault(tuple(rows.index), "patients", f"{name} of speaker {who} is {found}."))
@@ -126,4 +134,4 @@ def _key(table: pd.DataFrame, keys: list[str]) -> "pd.Series[str]":
 def respell(values: "pd.Series[str]", known: Sequence[str]) -> "pd.Series[str]":
     """Values that differ from a known one only in letter case or spacing, spelled as that one is."""
     exact, spelling = set(known), {loose(name): name for name in known}
-    return each(values, lambda value: value if value in exact else spelling.get(loose(value), value))
+    return map_distinct(values, lambda value: value if value in exact else spelling.get(loose(value), value))

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from speechgrade.core.files import Record
+from speechgrade.core.metrics import Codes
 
 
 def prediction_rows(patients: Sequence[Record], grades: Sequence[Record]) -> list[Record]:
@@ -17,6 +20,11 @@ def prediction_rows(patients: Sequence[Record], grades: Sequence[Record]) -> lis
         | flat(grade)
         for patient, grade in zip(patients, grades, strict=True)
     ]
+
+
+def label_codes(rows: Sequence[Record], labels: Sequence[str], column: str = "label") -> Codes:
+    """Each row's label, as its place in the order of severity."""
+    return np.array([labels.index(row[column]) for row in rows], np.intp)
 
 
 def flat(grade: Record) -> Record:

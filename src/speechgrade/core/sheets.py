@@ -61,7 +61,7 @@ def read_sheet(source: Path, header: Header, sheet: str | None = None) -> tuple[
     # Paths must stay as the file system spells them.
     paths = [place for place, name in enumerate(names) if name in header.spellings("path")]
     for place, column in enumerate(table):
-        table[column] = each(table[column], _path_cell if place in paths else _cell, missing="")
+        table[column] = map_distinct(table[column], _path_cell if place in paths else _cell, missing="")
     table.index += top + 1
     filled = table != ""
     faults = [
@@ -82,7 +82,7 @@ def read_sheet(source: Path, header: Header, sheet: str | None = None) -> tuple[
     return table, decimal
 
 
-def each(values: "pd.Series[Any]", function: Callable[[Any], Any], missing: Any = None) -> "pd.Series[Any]":
+def map_distinct(values: "pd.Series[Any]", function: Callable[[Any], Any], missing: Any = None) -> "pd.Series[Any]":
     """Like `map`, but once for each different value."""
     codes, distinct = pd.factorize(values)
     results = pd.Series([*map(function, distinct), missing], dtype=object).to_numpy()

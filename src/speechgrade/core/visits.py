@@ -15,7 +15,7 @@ from speechgrade.core.dates import parse_times
 from speechgrade.core.errors import did_you_mean, name_rows
 from speechgrade.core.files import digest
 from speechgrade.core.manifest import Manifest, column, respell
-from speechgrade.core.sheets import each
+from speechgrade.core.sheets import map_distinct
 from speechgrade.core.text import loose
 
 Aggregation = Literal["concatenate", "mean"]
@@ -52,8 +52,8 @@ class Visit:
 
 
 def patient_names(table: pd.DataFrame) -> "pd.Series[str]":
-    """One code in two corpora is two people, unless `person` names them as one."""
-    corpus, speaker, person = (column(table, name) for name in ("corpus", "speaker", "person"))
+    """One code in two corpora is two people, unless `same_as` names them as one."""
+    corpus, speaker, person = (column(table, name) for name in ("corpus", "speaker", "same_as"))
     own = speaker.where(corpus == "", corpus + "/" + speaker) if corpus.any() else speaker
     if not person.any():
         return own
@@ -68,9 +68,9 @@ def identify(manifest: Manifest, tasks: Sequence[str] = ()) -> pd.DataFrame:
     times = {text: time for text, time in parsed.items() if isinstance(time, datetime)}
     patient, task = patient_names(manifest.table), manifest.column("task")
     # Recordings from different days are never joined, even where the manifest does not name its visits.
-    days = each(stamps, lambda text: times[text].date().isoformat() if text in times else "")
+    days = map_distinct(stamps, lambda text: times[text].date().isoformat() if text in times else "")
     visit = manifest.table.get("visit", days)
-    if "person" in manifest.table:
+    if "same_as" in manifest.table:
         # Nor are those from different corpora.
         visit = visit.mask(corpus.groupby(patient).transform("nunique") > 1, (corpus + " " + visit).str.strip())
     return pd.DataFrame(
@@ -79,8 +79,8 @@ def identify(manifest: Manifest, tasks: Sequence[str] = ()) -> pd.DataFrame:
             "speaker": manifest.column("speaker"),
             "visit": visit,
             "task": respell(task, tasks),
-            "time": pd.to_datetime(each(stamps, lambda text: times.get(text, UNDATED)), utc=True),
-            "problem": each(stamps, lambda text: "" if text in times else parsed.get(text, "")),
+            "time": pd.to_datetime(map_distinct(stamps, lambda text: times.get(text, UNDATED)), utc=True),
+            "problem": map_distinct(stamps, lambda text: "" if text in times else parsed.get(text, "")),
         }
     )
 
@@ -120,10 +120,12 @@ def common_tasks(rows: pd.DataFrame) -> list[str]:
     """The tasks that at least half of the visits have. One mistyped task must not make every other visit incomplete."""
     rows = rows[["patient", "visit", "task"]].drop_duplicates()
     # `Baba` and `baba` are one task, spelled the commoner way, unless some visit has both.
-    folded = rows.assign(task=each(rows["task"], loose))
+    folded = rows.assign(task=map_distinct(rows["task"], loose))
     apart = set(folded["task"][folded.duplicated()])
     spelling = {loose(task): task for task, _ in Counter(rows["task"]).most_common()[::-1]}
-    rows = rows.assign(task=each(rows["task"], lambda task: task if loose(task) in apart else spelling[loose(task)]))
+    rows = rows.assign(
+        task=map_distinct(rows["task"], lambda task: task if loose(task) in apart else spelling[loose(task)])
+    )
     visits, counts = len(rows.drop_duplicates(["patient", "visit"])), Counter(rows["task"])
     return [task for task, times in counts.items() if task and 2 * times >= visits]
 

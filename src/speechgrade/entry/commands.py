@@ -147,10 +147,8 @@ def profile(
     from speechgrade.core.encoders.encoder import Encoder
     from speechgrade.stages.profile import default_layer, profile_manifest
 
-    rows, model = (
-        _read(manifest, reading),
-        Encoder(encoder, default_layer(Encoder(encoder).depth) if layer is None else layer),
-    )
+    rows = _read(manifest, reading)
+    model = Encoder(encoder, default_layer(Encoder(encoder).depth) if layer is None else layer)
     with Cache(folder) as opened:
         profiles = profile_manifest(rows, model, opened, reference_label, fixed_count=tokens, **options)
     profiles.save(out)

@@ -19,7 +19,7 @@ from speechgrade.core.checks import Check
 from speechgrade.core.errors import Fault, SpeechgradeError
 from speechgrade.core.files import atomic, remove
 from speechgrade.core.pages import render
-from speechgrade.core.sheets import each
+from speechgrade.core.sheets import map_distinct
 
 SCRIPTS_AND_REMOTE_FILES = re.compile(r"<(script|footer)\b.*?</\1>|<(?:link|img)\b[^>]*>", re.DOTALL)
 NAME = "manifest"
@@ -37,7 +37,9 @@ def run_checks(
     context = gx.get_context(project_config=config, mode="ephemeral")
     batch = context.data_sources.add_pandas(NAME).add_dataframe_asset(NAME).add_batch_definition_whole_dataframe(NAME)
     # Data Docs put unexpected values into the page as they are. Escaping keeps distinct values distinct.
-    checked = pd.DataFrame({name: each(table[name], html.escape) for name in {c.column for c in checks} & set(table)})
+    checked = pd.DataFrame(
+        {name: map_distinct(table[name], html.escape) for name in {c.column for c in checks} & set(table)}
+    )
     checked["row"] = table.index
     found: list[list[Fault]] = [[] for _ in checks]
     for name in dict.fromkeys(check.suite for check in checks):

@@ -1,9 +1,9 @@
 """Tries the primary model's development result: is it stable, is it chance, and is it a shortcut?"""
 
-import numpy as np
 
 from speechgrade.core.analysis import shortcuts, stability
 from speechgrade.core.files import read_record, write_record
+from speechgrade.core.predictions import label_codes
 from speechgrade.core.workspace import StudyPaths
 from speechgrade.stages.training import TrainingSet
 
@@ -13,7 +13,7 @@ def run(study: StudyPaths) -> None:
     settings, job, folds = training.settings, training.job, training.folds
     wanted, seed, observed = settings.analyses, settings.folds.seed, results["summary"]["macro_f1"]
     patients, layers = read_record(study.development_details)["patients"], training.layers(training.primary)
-    predicted = np.array([settings.labels.index(row["predicted"]) for row in results["predictions"]])
+    predicted = label_codes(results["predictions"], settings.labels, "predicted")
     curve = stability.learning_curve(layers, job, folds, wanted.learning_curve, seed)
     whole = {"patients": stability.mean_training_size(len(folds), folds), "macro_f1": [observed]}
     seeds = range(seed, seed + wanted.repeats)

@@ -64,21 +64,17 @@ def run(study: StudyPaths) -> None:
 
 
 def _inputs(training: TrainingSet, plan: Plan) -> Record:
-    features = (
-        {"versions": training.versions(plan.encoder), "aggregation": plan.aggregation} if _encoded(plan) else None
-    )
+    features: Record | None = None
+    if plan.recipe.classifier != RESNET:
+        features = {"versions": training.versions(plan.encoder), "layers": list(training.specs(plan.encoder))}
+        features |= {"tasks": training.settings.tasks, "aggregation": plan.aggregation}
     return {
         **asdict(plan.recipe),
-        "features": features
-        and features | {"tasks": training.settings.tasks, "layers": list(training.specs(plan.encoder))},
+        "features": features,
         "column": plan.column,
         # As pairs, since their order counts.
         "collapse": plan.collapse and list(map(list, plan.collapse.items())),
     }
-
-
-def _encoded(plan: Plan) -> bool:
-    return plan.recipe.classifier != RESNET
 
 
 def _targets(training: TrainingSet, name: str, plan: Plan) -> NDArray[Any]:

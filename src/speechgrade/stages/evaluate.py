@@ -15,7 +15,7 @@ from speechgrade.core.ledger import describe_look
 from speechgrade.core.lock import verify_lock
 from speechgrade.core.metrics import Codes, Floats
 from speechgrade.core.model import Model
-from speechgrade.core.predictions import prediction_rows
+from speechgrade.core.predictions import label_codes, prediction_rows
 from speechgrade.core.splits import ZERO_SHOT
 from speechgrade.core.visits import Blocks, aggregate
 from speechgrade.core.workspace import StudyPaths
@@ -57,10 +57,7 @@ def _examples(study: StudyPaths, patients: list[Record]) -> "Examples":
 
 
 def _graded(model: Model, patients: list[Record], blocks: Blocks) -> Record:
-    probabilities, codes = (
-        model.probabilities(blocks),
-        np.array([model.labels.index(each["label"]) for each in patients]),
-    )
+    probabilities, codes = model.probabilities(blocks), label_codes(patients, model.labels)
     return {
         "summary": metrics.summarise(codes, probabilities.argmax(1), model.labels)
         | {"uncertainty": model.uncertainty.summarise(probabilities, codes)},
@@ -71,7 +68,7 @@ def _graded(model: Model, patients: list[Record], blocks: Blocks) -> Record:
 def _held_out(
     study: StudyPaths, model: Model, training: TrainingSet, locked: list[arms.Arm], patients: list[Record]
 ) -> Record:
-    examples, codes = _examples(study, patients), np.array([model.labels.index(each["label"]) for each in patients])
+    examples, codes = _examples(study, patients), label_codes(patients, model.labels)
     blocks = examples.blocks(model.versions, model.tasks)
     effects = None
     if len(model.tasks) > 1:

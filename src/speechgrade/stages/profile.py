@@ -25,7 +25,7 @@ from speechgrade.core.phonology.profiles import FEATURES, ClassSums, Directions,
 from speechgrade.core.phonology.pseudo import Cuts, pseudo_label
 from speechgrade.core.progress import say
 from speechgrade.core.report.wording import figure
-from speechgrade.core.sheets import each
+from speechgrade.core.sheets import map_distinct
 from speechgrade.core.text import label_problem
 from speechgrade.stages.validation import check
 
@@ -101,7 +101,7 @@ def profile_manifest(
 def _describe(table: pd.DataFrame, manifest: Manifest, reference: str) -> pd.DataFrame:
     """With each row's language and clinical label, whether it may fit anything, and whether it is of a reference."""
     label = table.get("label", manifest.column("label")).mask(table["label_source"] == "pseudo", "")
-    label, aetiology = respell(label, [reference]), each(manifest.column("aetiology"), str.casefold)
+    label, aetiology = respell(label, [reference]), map_distinct(manifest.column("aetiology"), str.casefold)
     if not (label == reference).any():
         known = sorted(set(label) - {""})
         raise DataError(
@@ -111,7 +111,9 @@ def _describe(table: pd.DataFrame, manifest: Manifest, reference: str) -> pd.Dat
     # A patient with clear speech is graded as a control is, but is no healthy reference.
     healthy = aetiology.isin(HEALTHY_SPELLINGS) | (aetiology == "") | (not aetiology.isin(HEALTHY_SPELLINGS).any())
     trains = table["split"].isin(TRAINING_SPLITS)
-    language = each(manifest.column("language"), lambda name: "en" if tokens.is_english(name) else name.casefold())
+    language = map_distinct(
+        manifest.column("language"), lambda name: "en" if tokens.is_english(name) else name.casefold()
+    )
     return table.assign(
         label=label, language=language, trains=trains, reference=(label == reference) & healthy & trains
     )

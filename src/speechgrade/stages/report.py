@@ -13,6 +13,7 @@ from speechgrade.core.learning.recipes import REGRESSION
 from speechgrade.core.lock import verify_lock
 from speechgrade.core.model import Model, input_version
 from speechgrade.core.pages import render
+from speechgrade.core.predictions import label_codes
 from speechgrade.core.report import drawing, figures, prose
 from speechgrade.core.report.tables import tabulate
 from speechgrade.core.sheets import write_csv
@@ -99,13 +100,9 @@ def _publish(report: Record, shown: list[Record], marks: Record, folder: Path) -
     write_text(folder / "report.html", page)
 
 
-def _codes(rows: list[Record], column: str, labels: list[str]) -> metrics.Codes:
-    return np.array([labels.index(row[column]) for row in rows], np.intp)
-
-
 def _add_task_effects(rows: list[Record], effects: list[list[float]], model: Model) -> list[Record]:
     """Give each row its effects, and a number if it is one of the cases to show. Returns the tasks' ranking."""
-    truth, predicted = (_codes(rows, column, model.labels) for column in ("label", "predicted"))
+    truth, predicted = (label_codes(rows, model.labels, column) for column in ("label", "predicted"))
     cases = replacement.cases([row["speaker"] for row in rows], truth, predicted)
     for index, (row, own) in enumerate(zip(rows, effects, strict=True)):
         row["case"] = cases.index(index) + 1 if index in cases else None
@@ -131,8 +128,8 @@ def _arms(
                 scores = details.scores(patients[side], arm.inputs["column"], f"Arm {arm.name}")
                 result[side] = metrics.summarise_regression(scores, own)
                 continue
-            truth = _codes(rows, "label", labels)
-            reference = _codes(rows, "predicted" if arm.like == PRIMARY else f"predicted_{arm.like}", labels)
+            truth = label_codes(rows, labels)
+            reference = label_codes(rows, labels, "predicted" if arm.like == PRIMARY else f"predicted_{arm.like}")
             tests.append(comparison.paired(truth, reference, own, len(labels)))
             result[side] = metrics.summarise(truth, own, labels) | {"versus": tests[-1]}
         for test, adjusted in zip(tests, comparison.holm([test["p"] for test in tests]), strict=True):

@@ -7,6 +7,7 @@ import numpy as np
 from speechgrade.core.encoders.spec import FeatureSpec
 from speechgrade.core.files import Record, digest, read_record
 from speechgrade.core.learning.search import Job, Layers, make_folds
+from speechgrade.core.predictions import label_codes
 from speechgrade.core.study import PRIMARY, EncoderSettings, Plan, Study
 from speechgrade.core.visits import Blocks, aggregate
 from speechgrade.core.workspace import StudyPaths
@@ -19,7 +20,7 @@ class TrainingSet:
         self.patients: list[Record] = read_record(study.development_patients)["patients"]
         self.names = [patient["patient"] for patient in self.patients]
         self.data_version = digest(self.patients)
-        self.codes = np.array([self.settings.labels.index(patient["label"]) for patient in self.patients])
+        self.codes = label_codes(self.patients, self.settings.labels)
         self.folds = make_folds(self.codes, self.settings.folds.count, self.settings.folds.seed) + 1
         self.primary = self.settings.plans[PRIMARY]
         self.job = Job(self.primary.recipe, self.codes)

@@ -86,9 +86,9 @@ def _flow(found: Validation, settings: Study, used: Iterable[Visit], pseudo: set
     for step, rows in reversed(steps.items()):
         fate[rows] = step
     gone = {"patient": patient_names(excluded), "label": respell(column(excluded, "label"), settings.labels)}
-    rows_ = pd.concat([pd.DataFrame(gone | {"step": reasons}), table[["patient", "label"]].assign(step=fate)])
-    rows_["label"] = rows_["label"].where(rows_["label"].isin(settings.labels), "")
-    return cohort_flow(rows_, [*sorted(set(reasons)), *filter(None, steps), "In a later visit"])
+    fates = pd.concat([pd.DataFrame(gone | {"step": reasons}), table[["patient", "label"]].assign(step=fate)])
+    fates["label"] = fates["label"].where(fates["label"].isin(settings.labels), "")
+    return cohort_flow(fates, [*sorted(set(reasons)), *filter(None, steps), "In a later visit"])
 
 
 def _write_quality(study: StudyPaths, found: Validation, settings: Study) -> list[Record]:

@@ -17,7 +17,7 @@ from speechgrade.core.files import Record
 from speechgrade.core.manifest import Manifest
 from speechgrade.core.quality import quality_warnings
 from speechgrade.core.recordings import Inspection, inspect
-from speechgrade.core.sheets import each
+from speechgrade.core.sheets import map_distinct
 from speechgrade.core.study import Study
 from speechgrade.core.text import as_number, plain_number
 from speechgrade.core.visits import Visit, common_tasks, group_visits, identify, unused_task_notes
@@ -105,7 +105,7 @@ def check(
     checks = manifest_checks(manifest, table, labels, tasks, unlabelled=unlabelled)
     faults = run_checks(table, checks, docs, synthetic=bool(settings and settings.synthetic))
     table = pd.DataFrame(
-        {name: table[name] if name == "time" else each(table[name], str, "") for name in KEPT if name in table}
+        {name: table[name] if name == "time" else map_distinct(table[name], str, "") for name in KEPT if name in table}
     )
     audio = audio or Inspection({}, {}, {})
     warnings = quality_warnings(table, {row: probe for row, probe in audio.probes.items() if not probe.silent})

@@ -17,7 +17,7 @@ from speechgrade.core.manifest import column, is_excluded
 from speechgrade.core.progress import say
 from speechgrade.core.reading import Reading
 from speechgrade.core.settings import Settings
-from speechgrade.core.sheets import each
+from speechgrade.core.sheets import map_distinct
 from speechgrade.core.splits import HELD_OUT, SIDES, ZERO_SHOT, assign_sides, split_name
 from speechgrade.core.study import Column, Name, Seed
 from speechgrade.core.visits import patient_names
@@ -49,7 +49,7 @@ class Registry(Settings):
     seed: Seed = 0
     validation: Share = 0.1
     test: Share = 0.1
-    controls: Literal["recordings", "speakers", "all"] = "recordings"
+    controls: Literal["recordings", "speakers", "all"] = "speakers"
     corpora: Annotated[dict[Name, Corpus], Field(min_length=1)]
 
 
@@ -111,9 +111,9 @@ def _read(name: str, corpus: Corpus, home: Path) -> pd.DataFrame:
         and not column(table, "label").any()
     ):
         raise DataError("it has scores, so give its `scale`: intelligibility, none, or the level of each score.")
-    healthy = each(column(table, "label"), str.casefold).isin([label.casefold() for label in corpus.healthy])
+    healthy = map_distinct(column(table, "label"), str.casefold).isin([label.casefold() for label in corpus.healthy])
     table = table.assign(
-        aetiology=table["aetiology"].mask(healthy, HEALTHY), language=each(table["language"], str.lower)
+        aetiology=table["aetiology"].mask(healthy, HEALTHY), language=map_distinct(table["language"], str.lower)
     )
     table = harmonise(table.assign(label=column(table, "label").mask(healthy, "")), scale, "it")
     if (table["label"] == "control").any() and not (table["aetiology"] == HEALTHY).any():
@@ -123,7 +123,7 @@ def _read(name: str, corpus: Corpus, home: Path) -> pd.DataFrame:
 
 def _shipped(table: pd.DataFrame, how: str | None, name: str) -> pd.DataFrame:
     """With the corpus's own split where that is used, and else an empty one."""
-    given = each(column(table, "split"), split_name).replace({"development": "train", HELD_OUT: "test"})
+    given = map_distinct(column(table, "split"), split_name).replace({"development": "train", HELD_OUT: "test"})
     if how == "by_speaker" or (not how and not given.any()):
         return table.assign(split="")
     if how == ZERO_SHOT:
@@ -162,5 +162,5 @@ def _split(table: pd.DataFrame, registry: Registry, earlier: Mapping[str, str]) 
         }
         known = {patient: HELD_OUT if sides[patient] == name else "" for patient in rest if sides[patient]}
         sides |= {p: name for p, side in assign_sides(rest, known, share, registry.seed).items() if side == HELD_OUT}
-    placed = each(table["patient"], lambda patient: sides.get(patient) or "train")
+    placed = map_distinct(table["patient"], lambda patient: sides.get(patient) or "train")
     return table["split"].where(table["split"] != "", placed)

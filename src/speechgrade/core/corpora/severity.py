@@ -7,7 +7,7 @@ import pandas as pd
 
 from speechgrade.core.errors import DataError, name_some
 from speechgrade.core.manifest import column
-from speechgrade.core.sheets import each
+from speechgrade.core.sheets import map_distinct
 from speechgrade.core.text import as_number
 
 Level = Literal["control", "mild", "moderate", "severe"]
@@ -37,11 +37,11 @@ def harmonise(table: pd.DataFrame, scale: Scale, corpus: str) -> pd.DataFrame:
 
     A label that is already there wins over a score. A healthy speaker is a control, whatever their score.
     """
-    aetiology = each(
+    aetiology = map_distinct(
         column(table, "aetiology"), lambda name: HEALTHY if name.lower() in HEALTHY_SPELLINGS else name.lower()
     )
-    healthy, given = aetiology == HEALTHY, each(column(table, "label"), str.casefold)
-    source = each(column(table, "label_source"), str.casefold).replace("", "clinical")
+    healthy, given = aetiology == HEALTHY, map_distinct(column(table, "label"), str.casefold)
+    source = map_distinct(column(table, "label_source"), str.casefold).replace("", "clinical")
     if isinstance(scale, dict) and "score" not in table:
         scores, given = column(table, "label"), column(table, "").copy()
     else:
@@ -52,7 +52,7 @@ def harmonise(table: pd.DataFrame, scale: Scale, corpus: str) -> pd.DataFrame:
         raise DataError(
             f"{corpus} has the labels {name_some(unknown)}. Give its `scale`, to map them to {', '.join(LEVELS)}."
         )
-    wanted = ~healthy & (given == "") & ~each(scores, str.casefold).isin(NO_SCORE)
+    wanted = ~healthy & (given == "") & ~map_distinct(scores, str.casefold).isin(NO_SCORE)
     mapped = _mapped(scores[wanted], scale, corpus).reindex(table.index, fill_value="")
     label = given.where(given != "", mapped).mask(healthy & (given == ""), "control")
     source = source.mask((mapped != "") & (source != "pseudo"), "mapped").mask(label == "", "")
@@ -66,12 +66,12 @@ def harmonise(table: pd.DataFrame, scale: Scale, corpus: str) -> pd.DataFrame:
 def _mapped(scores: "pd.Series[str]", scale: Scale, corpus: str) -> "pd.Series[str]":
     if isinstance(scale, Mapping):
         levels = {_plain(value): level for value, level in scale.items()}
-        mapped = each(scores, lambda score: levels.get(_plain(score)))
+        mapped = map_distinct(scores, lambda score: levels.get(_plain(score)))
     elif scale == "intelligibility":
         numbers = [as_number(score) for score in scores.unique()]
         if numbers and all(number is not None and number <= 1 for number in numbers):
             raise DataError(f"{corpus} has no score above 1. Intelligibility is in percent, from 0 to 100.")
-        mapped = each(scores, from_intelligibility)
+        mapped = map_distinct(scores, from_intelligibility)
     else:
         return scores[:0]
     if unknown := sorted(set(scores[mapped.isna()])):

@@ -15,7 +15,7 @@ from speechgrade.core.errors import DataError, UsageError, did_you_mean
 from speechgrade.core.manifest import add_patients, check_columns, column, read_manifest
 from speechgrade.core.progress import say
 from speechgrade.core.reading import Reading
-from speechgrade.core.sheets import each
+from speechgrade.core.sheets import map_distinct
 from speechgrade.core.text import column_name, plain_number
 
 KALDI = "kaldi"
@@ -67,7 +67,7 @@ def read_source(
 def as_corpus(table: pd.DataFrame, layout: str) -> pd.DataFrame:
     """With a known corpus's name, and its scores as the four levels, unless the user gave labels of another kind."""
     table = table.assign(corpus=layout)
-    if set(each(column(table, "label"), str.casefold)) <= {"", *severity.LEVELS}:
+    if set(map_distinct(column(table, "label"), str.casefold)) <= {"", *severity.LEVELS}:
         return severity.harmonise(table, LAYOUTS[layout].scale, layout)
     return table
 
@@ -77,7 +77,7 @@ def as_manifest(table: pd.DataFrame, out: Path) -> pd.DataFrame:
     home = os.path.join(os.path.abspath(out.parent), "")  # noqa: PTH100, PTH118
     used = [name for name in table if name in ("path", "speaker") or (table[name] != "").any()]
     order = [name for name in FIRST_COLUMNS if name in used] + [name for name in used if name not in FIRST_COLUMNS]
-    return table[order].assign(path=each(table["path"], lambda path: path.removeprefix(home)))
+    return table[order].assign(path=map_distinct(table["path"], lambda path: path.removeprefix(home)))
 
 
 def _from_table(source: Path, reading: Reading) -> pd.DataFrame:
@@ -87,10 +87,10 @@ def _from_table(source: Path, reading: Reading) -> pd.DataFrame:
         say(note)
     table = pd.concat([manifest.table, manifest.excluded]).sort_index()
     for name in {"start", "end", "score", "age"} & set(table):
-        table[name] = each(table[name], lambda cell: plain_number(cell, manifest.decimal))
+        table[name] = map_distinct(table[name], lambda cell: plain_number(cell, manifest.decimal))
     times = parse_times(column(table, "recorded_at").unique(), reading.dates)
     if problems := [problem for problem in times.values() if isinstance(problem, str)]:
         raise DataError(f"{source}: {problems[0]}")
     if times:
-        table["recorded_at"] = each(table["recorded_at"], lambda text: str(times.get(text, "")))
-    return table.assign(path=each(table["path"], lambda path: path and str(manifest.file(path))))
+        table["recorded_at"] = map_distinct(table["recorded_at"], lambda text: str(times.get(text, "")))
+    return table.assign(path=map_distinct(table["path"], lambda path: path and str(manifest.file(path))))
