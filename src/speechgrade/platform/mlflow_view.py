@@ -13,10 +13,10 @@ COLUMNS = {
     "metrics": ["development/macro_f1", "development/qwk", "held_out/macro_f1"],
     "params": ["encoder", "classifier", "layers", "aggregation", "development_patients"],
 }
+# Sorting by a metric would flatten the nested runs.
 _STATE = {
     "selectedColumns": [f"{kind}.`{key}`" for kind, keys in COLUMNS.items() for key in keys] + ["attributes.`Models`"],
     "columnWidths": {f"metrics.`{key}`": 180 for key in COLUMNS["metrics"]},
-    "orderByKey": "metrics.`development/macro_f1`",
 }
 EXPERIMENT_TAGS = {
     "mlflow.experimentKind": "custom_model_development",

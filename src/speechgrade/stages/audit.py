@@ -1,6 +1,5 @@
 """Tries the primary model's development result: is it stable, is it chance, and is it a shortcut?"""
 
-
 from speechgrade.core.analysis import shortcuts, stability
 from speechgrade.core.files import read_record, write_record
 from speechgrade.core.predictions import label_codes

@@ -151,7 +151,7 @@ def _statistics(report: Record) -> list[str]:
         )
     if report["shortcuts"]:
         lines.append(
-            f"As possible shortcuts, {'; '.join(row['factor'] for row in report['shortcuts'])} were each used alone to "
+            f"Each possible shortcut ({', '.join(row['factor'] for row in report['shortcuts'])}) was used alone to "
             "predict the grade, by kernel ridge on the same folds, with Holm-adjusted permutation tests."
         )
     if report["task_effects"]:
