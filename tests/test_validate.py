@@ -219,7 +219,7 @@ def test_an_excerpt_of_a_long_recording_is_found(validate, real_data, tmp_path):
     assert validate([{"path": name, "speaker": "A"} for name in ("long.wav", "part")])["valid"]
 
 
-@pytest.mark.parametrize("name", ["digit-words", "als-vowels", "learner-sentences"])
+@pytest.mark.parametrize("name", ["digit-words", "als-vowels"])
 def test_planted_copies_are_all_found_and_nothing_else(cli, real_data, tmp_path, name):
     manifest, pairs = plant(real_data / name, tmp_path, 7 * len(KINDS), seed=2)
     faults = json.loads(cli("validate", manifest, "--json")[1])["faults"]

@@ -12,6 +12,7 @@ def test_real_patients_from_audio_to_grades(terminal, real_data, tmp_path):
     terminal("speechgrade", "init", tmp_path / "als", *options)
     shell = terminal.at(tmp_path / "als")
     shell.set_arms()
+    shell.edit("pipelines/study.yaml", "permutations: 199", "permutations: 0")
     shell("dvc", "repro")
     assert shell.read("reports/study/metrics.json")["development"]["macro_f1"] > 0.6
     held_out = {

@@ -42,7 +42,7 @@ def test_a_planted_shortcut_is_caught_and_nothing_else(planted):
 
 
 def test_clean_cohorts_pass():
-    assert sum(bool(flagged(seed)) for seed in range(20)) <= 1
+    assert sum(bool(flagged(seed)) for seed in range(10)) == 0
 
 
 def test_an_age_that_only_controls_lack_is_a_shortcut():
