@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from speechgrade.core.audio import SAMPLE_RATE, Waveform
 
@@ -25,6 +25,8 @@ LOUD_SHARE = 0.1
 # Below this share of a frame's peak, the spectrum is a codec's noise more than the voice.
 FLOOR = 0.005
 MOST_DIFFERENT_BITS = 56
+# A short word has few chances to be met, and a cut or a codec reaches all its frames. So it is allowed more.
+FEW_SKETCHES, MOST_BITS_WHEN_FEW = 16, 92
 PROPOSALS_EACH = 4
 # A pair is compared if this share of the shorter one's sketches, or else this many, are like one of the other's.
 LIKE_SHARE, LIKE_SKETCHES = 0.4, 30
@@ -63,17 +65,19 @@ def sketch(waveform: Waveform) -> bytes:
 def propose(sketches: Sequence[bytes], owners: Sequence[int]) -> list[Proposal]:
     """For each recording, the few of other `owners` that have a moment most like one of its own."""
     table = np.frombuffer(b"".join(sketches), SKETCH)
-    recording = np.repeat(np.arange(len(sketches), dtype=np.int32), [len(each) // SKETCH.itemsize for each in sketches])
+    counts = np.array([len(each) // SKETCH.itemsize for each in sketches], int)
+    recording, allowed = np.arange(len(sketches), dtype=np.int32).repeat(counts), _allowed(counts).repeat(counts)
     owner, bits = np.asarray(owners, np.int32)[recording], table["bits"]
     best = np.empty((0, 3), np.int64)
     # Each round sorts by other bits, so a pair that differs in the leading bits of one round meets in another.
     for word, turn in np.ndindex(WORDS, 4):
         shift = np.uint64(16 * turn)
         order = np.argsort((bits[:, word] << shift) | (bits[:, word] >> (np.uint64(64) - shift) % np.uint64(64)))
-        ordered, ordered_owner, pairs = bits[order], owner[order], [best]
+        ordered, ordered_owner, ordered_allowed, pairs = bits[order], owner[order], allowed[order], [best]
         for step in (1, 2, 3):
             distance = np.bitwise_count(ordered[step:] ^ ordered[:-step]).sum(1, dtype=np.int64)
-            near = np.flatnonzero((distance <= MOST_DIFFERENT_BITS) & (ordered_owner[step:] != ordered_owner[:-step]))
+            limit = np.maximum(ordered_allowed[step:], ordered_allowed[:-step])
+            near = np.flatnonzero((distance <= limit) & (ordered_owner[step:] != ordered_owner[:-step]))
             pairs += [
                 np.stack([order[near + a], order[near + b], distance[near]], 1) for a, b in ((0, step), (step, 0))
             ]
@@ -105,7 +109,7 @@ def coherence(first: Waveform, second: Waveform, first_at: int, second_at: int) 
     phases = _unit(cross[power >= power.max() / 1000])
     agreement = np.abs(np.fft.fft(phases.mean(0), 4096)).max() / phases.shape[1]
     # Two like voices agree for a moment too, so the shorter the overlap the more it takes.
-    allowance = min(0.9, (len(phases) * PHASE_FRAME / 2 / SAMPLE_RATE) ** -0.5 / 4)
+    allowance = min(0.9, (len(phases) * PHASE_FRAME / 2 / SAMPLE_RATE) ** -0.5 / 5)
     return float(max(0, (agreement - allowance) / (1 - allowance)))
 
 
@@ -140,7 +144,11 @@ def _much_alike(first: bytes, second: bytes, first_at: int, second_at: int) -> b
         (table["bits"][np.abs(table["frame"].astype(int) * HOP - at) < REACH] for table, at in tables), key=len
     )
     distance = sum(np.bitwise_count(a[:, word, None] ^ b[:, word]).astype(np.int16) for word in range(WORDS))
-    return bool((np.min(distance, axis=1) <= MOST_DIFFERENT_BITS).sum() >= min(LIKE_SHARE * len(a), LIKE_SKETCHES))
+    return bool((np.min(distance, axis=1) <= _allowed(len(a))).sum() >= min(LIKE_SHARE * len(a), LIKE_SKETCHES))
+
+
+def _allowed(sketches: ArrayLike) -> NDArray[np.uint8]:
+    return np.where(np.less_equal(sketches, FEW_SKETCHES), MOST_BITS_WHEN_FEW, MOST_DIFFERENT_BITS).astype(np.uint8)
 
 
 def _nearest(pairs: NDArray[np.int64], recording: NDArray[np.int32]) -> NDArray[np.int64]:
