@@ -173,6 +173,5 @@ def _probe(recording: Recording, *, sketch: bool) -> tuple[Probe, bytes | None] 
     except AudioError as error:
         return error
     sound, silent = hashlib.sha256(waveform.data).hexdigest(), audio.is_silent(waveform)
-    return Probe(sound, len(waveform), silent, rate, clipped, *acoustics.measure(waveform)), copies.sketch(
-        waveform
-    ) if sketch else None
+    probe = Probe(sound, len(waveform), silent, rate, clipped, *acoustics.measure(waveform))
+    return probe, copies.sketch(waveform) if sketch else None

@@ -11,7 +11,6 @@ from speechgrade.core.learning.search import fit_classifier, search
 from speechgrade.core.metrics import summarise
 from speechgrade.core.model import Model, seen_marks
 from speechgrade.core.predictions import prediction_rows
-from speechgrade.core.visits import aggregate
 from speechgrade.core.workspace import StudyPaths
 from speechgrade.stages.training import TrainingSet
 
@@ -43,7 +42,7 @@ def run(study: StudyPaths) -> None:
         uncertainty=uncertainty.Uncertainty(nested.final.temperature, thresholds, **settings.uncertainty.model_dump()),
         classifier=classifier,
     )
-    refitted = classifier.logits(aggregate(training.blocks(model.versions), model.aggregation)).argmax(1)
+    refitted = classifier.logits(np.hstack([layers[layer] for layer in shares])).argmax(1)
     rows = prediction_rows(training.patients, model.grades(nested.probabilities))
     results = {
         "summary": summarise(codes, nested.codes, settings.labels)

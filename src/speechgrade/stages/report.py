@@ -116,8 +116,10 @@ def _arms(
     """Each arm's scores, and its comparison with the model that it is like. Its predictions are added to the rows."""
     results = [arm.description | dict.fromkeys(predictions) for arm in locked]
     for side, everyone in predictions.items():
+        if not everyone:
+            continue
         tests = []
-        for arm, result in zip(locked if everyone else [], results, strict=False):
+        for arm, result in zip(locked, results, strict=True):
             places = arm.results["rows"] if side == DEVELOPMENT else range(len(everyone))
             logits = arm.results["logits"] if side == DEVELOPMENT else held_out[arm.name]
             rows, own = [everyone[place] for place in places], arm.predictions(np.array(logits), labels)

@@ -112,7 +112,8 @@ def _output(coef: Floats, intercept: Floats) -> Arrays:
 
 
 def _logistic(scores: Floats, y: Codes, **options: Any) -> Head:
-    return Head("linear", _output(*fit_logistic(scores, y, **options)))
+    coef, intercept = fit_logistic(scores, y, **options)
+    return Head("linear", {"coef": coef, "intercept": intercept})
 
 
 def _linear_svm(scores: Floats, y: Codes, **options: Any) -> Head:

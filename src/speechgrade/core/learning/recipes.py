@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field
 
-from speechgrade.core.errors import DataError, did_you_mean
+from speechgrade.core.errors import DataError
 from speechgrade.core.settings import Settings
 
 Family = Literal["ridge", "logistic", "linear_svm", "rbf_svm", "forest", "neighbours", "mlp", "ordinal"]
@@ -80,8 +80,6 @@ class Recipe:
 
     @classmethod
     def of(cls, classifier: str, grid: Mapping[str, list[Any]] | None = None, *, blend: bool = False) -> Self:
-        if classifier not in GRIDS:
-            raise DataError(f"There is no classifier '{classifier}'.{did_you_mean(classifier, GRIDS)}")
         defaults, given = GRIDS[classifier], grid or {}
         if unknown := [key for key in given if key not in defaults]:
             raise DataError(f"the grid of {classifier} has no '{unknown[0]}'. It has {', '.join(defaults)}")
