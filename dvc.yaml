@@ -1,6 +1,9 @@
-# The graph, for each study in pipelines/. `dvc repro` runs it, and so does the flow in flows/retrain.py.
+# The graph. `dvc repro` runs it, and so does the flow in flows/retrain.py.
+# A study of pipelines/ runs once it is in the first list, and in the list of its method.
 vars:
   - studies: ["cleft"]
+  - frozen: ["cleft"]
+  - contrastive: []
 
 stages:
   fingerprint:
@@ -21,6 +24,7 @@ stages:
       outs:
         - outputs/${item}/inventory.json: {cache: false, persist: true}
         - outputs/${item}/encoder.json: {cache: false, persist: true}
+        - outputs/${item}/look.json: {cache: false, persist: true}
 
   validate:
     foreach: ${studies}
@@ -55,7 +59,7 @@ stages:
         - outputs/${item}/held_out_details.json
 
   embed:
-    foreach: ${studies}
+    foreach: ${frozen}
     do:
       desc: Encode new audio, and write a feature table for each layer.
       cmd: speechgrade stage embed ${item}
@@ -67,7 +71,7 @@ stages:
         - outputs/${item}/features
 
   retrieve:
-    foreach: ${studies}
+    foreach: ${frozen}
     do:
       desc: Check the feature tables, and get the development patients' rows from Feast.
       cmd: speechgrade stage retrieve ${item}
@@ -82,7 +86,7 @@ stages:
         - outputs/${item}/training
 
   develop:
-    foreach: ${studies}
+    foreach: ${frozen}
     do:
       desc: Nested cross-validation of the primary model, its calibration, and its final fit.
       cmd: speechgrade stage develop ${item}
@@ -96,7 +100,7 @@ stages:
         - outputs/${item}/development
 
   compare:
-    foreach: ${studies}
+    foreach: ${frozen}
     do:
       desc: Develop each arm that has changed, on the same folds.
       cmd: speechgrade stage compare ${item}
@@ -111,7 +115,7 @@ stages:
         - outputs/${item}/arms
 
   audit:
-    foreach: ${studies}
+    foreach: ${frozen}
     do:
       desc: Repeats, a permutation test, a learning curve and the shortcut audit.
       cmd: speechgrade stage audit ${item}
@@ -126,7 +130,7 @@ stages:
         - outputs/${item}/audit.json
 
   lock:
-    foreach: ${studies}
+    foreach: ${frozen}
     do:
       desc: Hash the model, its feature specs, its data, its settings and its arms.
       cmd: speechgrade stage lock ${item}
@@ -138,7 +142,7 @@ stages:
         - outputs/${item}/model
 
   evaluate:
-    foreach: ${studies}
+    foreach: ${frozen}
     do:
       desc: Enter the look in the ledger, then grade the held-out patients with the model and its arms.
       cmd: speechgrade stage evaluate ${item}
@@ -148,6 +152,7 @@ stages:
         - outputs/${item}/arms
         - outputs/${item}/training
         - outputs/${item}/development
+        - outputs/${item}/look.json
         - outputs/${item}/held_out_patients.json
         - outputs/${item}/recordings.parquet
         - outputs/${item}/features
@@ -155,7 +160,7 @@ stages:
         - outputs/${item}/evaluation.json
 
   report:
-    foreach: ${studies}
+    foreach: ${frozen}
     do:
       cmd: speechgrade stage report ${item}
       deps:
@@ -176,6 +181,102 @@ stages:
         - reports/${item}/tables
         - reports/${item}/predictions.csv
         - reports/${item}/set_aside.csv
+      metrics:
+        - reports/${item}/metrics.json
+
+  profile:
+    foreach: ${contrastive}
+    do:
+      desc: List the utterances, profile their speakers, and make pseudo-labels.
+      cmd: speechgrade stage profile ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/inventory.json
+        - outputs/${item}/encoder.json
+        - outputs/${item}/recordings.parquet
+        - outputs/${item}/development_patients.json
+        - outputs/${item}/development_details.json
+        - outputs/${item}/held_out_details.json
+      params:
+        - pipelines/${item}.yaml: [labels, merge, aetiologies, pseudo_labels, leave_out]
+      outs:
+        - outputs/${item}/utterances.parquet
+        - outputs/${item}/pseudo_labels.json
+        - outputs/${item}/profiles
+
+  train:
+    foreach: ${contrastive}
+    do:
+      desc: Train each encoder that has changed, and write its feature table.
+      cmd: speechgrade stage train ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/encoder.json
+        - outputs/${item}/utterances.parquet
+        - outputs/${item}/pseudo_labels.json
+      params:
+        - pipelines/${item}.yaml: [labels, merge, aetiologies, split, pseudo_labels.use, training, runs, leave_out]
+      outs:
+        - outputs/${item}/features
+        - outputs/${item}/encoders
+
+  probe:
+    foreach: ${contrastive}
+    do:
+      desc: Fit and calibrate each aetiology's probe, leave speakers and corpora out, and lock the models.
+      cmd: speechgrade stage probe ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/development_details.json
+        - outputs/${item}/utterances.parquet
+        - outputs/${item}/pseudo_labels.json
+        - outputs/${item}/features
+        - outputs/${item}/encoders
+      params:
+        - pipelines/${item}.yaml: [synthetic, tasks, uncertainty]
+      outs:
+        - outputs/${item}/development
+        - outputs/${item}/model
+
+  grade:
+    foreach: ${contrastive}
+    do:
+      desc: Enter the looks in the ledger, then grade the held-out speakers with every encoder.
+      cmd: speechgrade stage grade ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/look.json
+        - outputs/${item}/held_out_patients.json
+        - outputs/${item}/utterances.parquet
+        - outputs/${item}/pseudo_labels.json
+        - outputs/${item}/features
+        - outputs/${item}/model
+      params:
+        - pipelines/${item}.yaml: [labels]
+      outs:
+        - outputs/${item}/evaluation.json
+
+  summarise:
+    foreach: ${contrastive}
+    do:
+      desc: Write the report.
+      cmd: speechgrade stage summarise ${item}
+      deps:
+        - outputs/code.json
+        - outputs/${item}/visits.json
+        - outputs/${item}/utterances.parquet
+        - outputs/${item}/profiles
+        - outputs/${item}/features
+        - outputs/${item}/development
+        - outputs/${item}/model
+        - outputs/${item}/evaluation.json
+      params:
+        - pipelines/${item}.yaml: [labels]
+      outs:
+        - reports/${item}/report.html
+        - reports/${item}/figures
+        - reports/${item}/tables
+        - reports/${item}/predictions.csv
       metrics:
         - reports/${item}/metrics.json
 

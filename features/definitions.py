@@ -11,4 +11,6 @@ patient = entity("patient", "A speaker, written CORPUS/SPEAKER where the manifes
 #   STUDY_recordings_VERSION  a view of the feature table, for training sets
 #   STUDY_patients_VERSION    an online view of each patient's latest complete visit
 #   STUDY_grading_VERSION     the feature service that gives a model its input
+# And for a contrastive study:
+#   STUDY_profiles            an online view of each speaker's phonological profile
 globals().update(definitions(Path(__file__).parents[1], recording, patient))

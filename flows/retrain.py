@@ -14,7 +14,7 @@ WORKSPACE = Workspace(Path(__file__).parents[1])
 
 
 @flow(name="speechgrade-retrain", flow_run_name="{study}", persist_result=False)
-def retrain(study: str) -> dict[str, Any]:
+def retrain(study: str) -> list[dict[str, Any]]:
     """Bring a study's DVC stages up to date, then promote its model if it passes the policy."""
     with run_lock(WORKSPACE, f"the flow for study {study}"):
         for stage in stages(WORKSPACE, study):

@@ -15,7 +15,7 @@ __all__ = ["DataError", "Encoder", "OrdinalClassifier", "SpeechgradeError", "nes
 # Resolved on first use, so that the command starts without loading torch.
 _HOMES = {
     "DataError": "core.errors",
-    "Encoder": "core.encoders.encoder",
+    "Encoder": "entry.encoders",
     "OrdinalClassifier": "core.learning.ordinal",
     "SpeechgradeError": "core.errors",
     "nested_cv": "core.learning.nested",

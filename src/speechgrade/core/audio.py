@@ -53,7 +53,7 @@ def load(source: Path | bytes, segment: Segment = WHOLE) -> Waveform:
     return decode(source, segment).waveform
 
 
-def decode(source: Path | bytes, segment: Segment = WHOLE) -> Sound:
+def decode(source: Path | bytes, segment: Segment = WHOLE, longest: Seconds = MAX_SECONDS) -> Sound:
     """Decode a file, or a file's bytes. An error's message reads on from the recording's name."""
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
@@ -68,7 +68,7 @@ def decode(source: Path | bytes, segment: Segment = WHOLE) -> Sound:
                 mode="r",
                 options={"format_whitelist": CONTAINERS},
             ) as container:
-                sound = _decode(container, segment, _declares_length(header))
+                sound = _decode(container, segment, _declares_length(header), longest)
     except av.FFmpegError as error:
         raise AudioError(f"cannot be decoded as audio ({error.strerror})") from None
     except OSError as error:
@@ -86,7 +86,7 @@ def check(waveform: Waveform) -> None:
             f"is too short: {len(waveform)} samples at 16 kHz, and the least is {MIN_SAMPLES} "
             f"({1000 * MIN_SAMPLES // SAMPLE_RATE} ms)"
         )
-    _check_duration(len(waveform) / SAMPLE_RATE)
+    _check_duration(len(waveform) / SAMPLE_RATE, MAX_SECONDS)
     if not np.isfinite(waveform).all():
         raise AudioError("holds samples that are not finite numbers")
 
@@ -119,11 +119,10 @@ def _little_endian(file: BinaryIO) -> BinaryIO:
     return turned
 
 
-def _check_duration(duration: Seconds) -> None:
-    if duration > MAX_SECONDS:
-        raise AudioError(
-            f"is longer than the limit of {MAX_SECONDS / 60:g} minutes; select a part of it with `start` and `end`"
-        )
+def _check_duration(duration: Seconds, longest: Seconds) -> None:
+    if duration > longest:
+        advice = "; select a part of it with `start` and `end`" * (longest == MAX_SECONDS)
+        raise AudioError(f"is longer than the limit of {longest / 60:g} minutes{advice}")
 
 
 def _declares_length(header: bytes) -> bool:
@@ -131,11 +130,11 @@ def _declares_length(header: bytes) -> bool:
     return header[:4] != b"RIFF" or 36 < int.from_bytes(header[4:], "little") < 0x7FFF0000
 
 
-def _decode(container: av.container.InputContainer, segment: Segment, declares_length: bool) -> Sound:
+def _decode(container: av.container.InputContainer, segment: Segment, declares_length: bool, longest: Seconds) -> Sound:
     if not container.streams.audio or not container.streams.audio[0].codec_context:
         raise AudioError("holds no audio")
     stream = container.streams.audio[0]
-    _check_duration((segment.end or (container.duration or 0) / av.time_base) - segment.start)
+    _check_duration((segment.end or (container.duration or 0) / av.time_base) - segment.start, longest)
     blocks: list[Waveform] = []
     position = rate = 0
     for frame in _frames(container, stream, declares_length):
@@ -150,7 +149,7 @@ def _decode(container: av.container.InputContainer, segment: Segment, declares_l
         position += frame.samples
         if stop is not None and stop <= frame.samples:
             break
-        _check_duration(position / rate - segment.start)
+        _check_duration(position / rate - segment.start, longest)
     if not position:
         raise AudioError("holds no audio")
     # Times in a spreadsheet are rounded, so an end may lie a little past the file's.

@@ -18,6 +18,7 @@ from speechgrade.core.errors import IntegrityError, SpeechgradeError
 from speechgrade.core.files import FORMAT, file_digest, signature
 
 SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
 CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, signature TEXT, hash TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS probes (audio TEXT PRIMARY KEY, facts TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS sketches (audio TEXT PRIMARY KEY, sketch BLOB);
@@ -42,6 +43,11 @@ class Probe(NamedTuple):
     snr: float
     noise: list[float | None]
     """These four are as in `acoustics.Levels`."""
+
+
+def derived(audio: str, detail: str) -> str:
+    """The key of something made from a recording. It starts with the recording's own, so that `forget` finds it."""
+    return f"{audio} {detail}"
 
 
 class Cache:
@@ -125,6 +131,14 @@ class Cache:
         """Store (version, audio, vector) rows in one transaction."""
         blobs = [(version, audio, vector.astype("<f4").tobytes()) for version, audio, vector in rows]
         self._insert("embeddings", [(version, audio, zlib.crc32(blob), blob) for version, audio, blob in blobs])
+
+    def keep_only(self, version: str, audio: Iterable[str]) -> set[str]:
+        """Drop every other embedding, and give its room back. Returns which of these are there."""
+        wanted, rows = set(audio), self.db.execute("SELECT version, audio FROM embeddings").fetchall()
+        if stale := [row for row in rows if row[0] != version or row[1] not in wanted]:
+            with self.db:
+                self.db.executemany("DELETE FROM embeddings WHERE version = ? AND audio = ?", stale)
+        return {key for own, key in rows if own == version} & wanted
 
     def _one(self, query: str, *values: str) -> Any:
         return self.db.execute(query, values).fetchone()

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Literal
 
 MOST_RUNS = 30
+Flaw = Literal["silence", "clipping", "noise", "length"]
 
 
 class SpeechgradeError(Exception):
@@ -19,6 +21,10 @@ class UsageError(SpeechgradeError, ValueError):
 
 class DataError(SpeechgradeError, ValueError):
     """The data or the study's settings cannot give a trustworthy result."""
+
+
+class UnknownError(DataError):
+    """There is no such patient or model."""
 
 
 class AudioError(DataError):

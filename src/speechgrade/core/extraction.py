@@ -1,7 +1,7 @@
 """Brings the cache up to date for a set of recordings."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from speechgrade.core.audio import Waveform
 from speechgrade.core.cache import Cache
@@ -18,9 +18,13 @@ COMMIT_ROWS = 4096
 
 def extract(encoder: Encoder, recordings: Iterable[Recording], cache: Cache) -> int:
     """Encode the audio that the cache lacks, every layer in one pass. Returns how many recordings that was."""
-    versions = [spec.version for spec in encoder.specs]
     distinct = {recording.audio: recording for recording in recordings}
-    new = [key for key in distinct if any(cache.embedding(version, key) is None for version in versions)]
+    return fill(encoder, list(distinct), cache, lambda keys: encoder.stream(waveforms(distinct[key] for key in keys)))
+
+
+def fill(encoder: Encoder, audio: Iterable[str], cache: Cache, compute: Callable[[list[str]], Iterable[Array]]) -> int:
+    versions = [spec.version for spec in encoder.specs]
+    new = [key for key in dict.fromkeys(audio) if any(cache.embedding(version, key) is None for version in versions)]
     if not new:
         return 0
 
@@ -29,8 +33,7 @@ def extract(encoder: Encoder, recordings: Iterable[Recording], cache: Cache) -> 
 
     # The encoder sorts only what it has read ahead. Sorting everything spares a GPU nearly all of its padding.
     new.sort(key=length, reverse=True)
-    embeddings = encoder.stream(waveforms(map(distinct.__getitem__, new)))
-    done = zip(new, progress(embeddings, "Embedding", len(new), "recordings"), strict=True)
+    done = zip(new, progress(compute(new), "Embedding", len(new), "recordings"), strict=True)
     store(cache, ((version, key, row) for key, layers in done for version, row in zip(versions, layers, strict=True)))
     return len(new)
 

@@ -1,7 +1,8 @@
 """The cohort flow: what became of every recording and every patient of a manifest."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -27,6 +28,22 @@ def cohort_flow(rows: pd.DataFrame, steps: Sequence[str]) -> list[Record]:
         }
         for step in steps
         if (lost := (rows["step"] == step).sum())
+    ]
+
+
+def ends(visits: Sequence[Record], used: Mapping[str, Sequence[str]]) -> list[Record]:
+    """The flow's last steps, given the patients of each. Those of none are held out, and have not been scored."""
+    first = {visit["patient"]: visit for visit in visits if visit["used"]}
+    steps = {f"Used: {side.replace('_', ' ')}": names for side, names in used.items()}
+    steps["Held out, and not scored"] = sorted(first.keys() - set().union(*used.values()))
+    return [
+        {
+            "step": step,
+            "recordings": sum(len(first[name]["audio"]) for name in names),
+            "patients": dict(Counter(first[name]["label"] or NO_LABEL for name in names)),
+        }
+        for step, names in steps.items()
+        if names
     ]
 
 

@@ -32,6 +32,10 @@ class Ledger:
             write_record(path, {**look, "time": datetime.now(UTC).isoformat(timespec="seconds")})
             self.restore()
 
+    def holds(self, look: Record) -> bool:
+        self.restore()
+        return (self.folder / f"{look['look']}.json").exists()
+
     def restore(self) -> None:
         """Give each of the two folders the looks that only the other has."""
         for source, target in ((self.folder, self.mirror), (self.mirror, self.folder)):
@@ -45,3 +49,8 @@ class Ledger:
         pairs = {(mark, entry["lock"]) for entry in read_records(self.folder) for mark in entry["patients"]}
         models = Counter(mark for mark, _ in pairs)
         return max(models[mark] for mark in look["patients"])
+
+    def looks_beside(self, look: str | None) -> int:
+        """`most_looks` of a look that is entered, by its name."""
+        self.restore()
+        return self.most_looks(read_record(path)) if (path := self.folder / f"{look}.json").exists() else 0

@@ -6,7 +6,7 @@ from speechgrade.core.errors import IntegrityError
 from speechgrade.core.files import Record, digest, file_digest, read_record
 
 DESCRIPTION, WEIGHTS, LOCK = "model.json", "weights.safetensors", "lock.json"
-ENCODER_FOLDER = "encoder"
+AVERAGE, ENCODER_FOLDER = "average.safetensors", "encoder"
 
 
 def compute_lock(folder: Path) -> Record:
@@ -18,7 +18,7 @@ def compute_lock(folder: Path) -> Record:
     description = read_record(folder / DESCRIPTION)
     del description["encoder"]
     parts = {
-        "model": digest([file_digest(folder / WEIGHTS), description]),
+        "model": digest([file_digest(folder / WEIGHTS), file_digest(folder / AVERAGE), description]),
         **{key: description[key] for key in ("study", "feature_specs", "data_version", "settings", "declared")},
     }
     return {"lock": digest(parts), **parts}

@@ -5,12 +5,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors.numpy import load, save
+
+from speechgrade.core.analysis import replacement
+from speechgrade.core.corpora.severity import HEALTHY_SPELLINGS
 from speechgrade.core.encoders.spec import FeatureSpec
 from speechgrade.core.errors import DataError
 from speechgrade.core.files import Record, digest, read_record, short, write_record
 from speechgrade.core.learning.classifier import Classifier
 from speechgrade.core.learning.uncertainty import Uncertainty
-from speechgrade.core.lock import DESCRIPTION, WEIGHTS, verify_lock
+from speechgrade.core.lock import AVERAGE, DESCRIPTION, WEIGHTS, verify_lock
 from speechgrade.core.metrics import Floats
 from speechgrade.core.visits import Aggregation, Blocks, aggregate
 
@@ -34,6 +38,10 @@ class Model:
     """The training patients, as `seen_marks` gives them. They also fitted the uncertainty and the arms."""
     uncertainty: Uncertainty
     classifier: Classifier
+    average: Blocks
+    """(layers, tasks, size): the training patients' mean visit."""
+    aetiology: str = ""
+    """Whose patients it grades, if not everyone's."""
 
     @property
     def versions(self) -> list[str]:
@@ -54,6 +62,18 @@ class Model:
             for chances, members in zip(probabilities, self.uncertainty.sets(probabilities), strict=True)
         ]
 
+    def takes(self, aetiology: str) -> bool:
+        """Whether it is for a speaker of this aetiology. An empty one is taken on the caller's word."""
+        return not self.aetiology or aetiology.casefold() in ("", self.aetiology, *HEALTHY_SPELLINGS)
+
+    def explained(self, visit: Blocks) -> Record:
+        """One visit's grade, with `task_effects`: what that grade loses in probability if each task is made average."""
+        probabilities, effects = self.probabilities(visit[None]), {}
+        if len(self.tasks) > 1:
+            found = replacement.effects(self.probabilities, visit[None], self.average[None], probabilities.argmax(1))
+            effects = dict(zip(self.tasks, found[0].tolist(), strict=True))
+        return self.grades(probabilities)[0] | {"task_effects": effects}
+
     def saw(self, patient: str) -> bool:
         return seen_marks([patient], self.data_version)[0] in self.seen
 
@@ -62,10 +82,11 @@ class Model:
             raise DataError(f"The model was trained on {', '.join(seen)}, so it cannot be scored on them as unseen.")
 
     def save(self, folder: Path) -> None:
-        description = {key: value for key, value in vars(self).items() if key != "classifier"}
+        description = {key: value for key, value in vars(self).items() if key not in ("classifier", "average")}
         description |= {"feature_specs": [*map(asdict, self.feature_specs)], "uncertainty": asdict(self.uncertainty)}
         write_record(folder / DESCRIPTION, description)
         self.classifier.save(folder / WEIGHTS)
+        (folder / AVERAGE).write_bytes(save({"average": self.average}))
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -74,7 +95,8 @@ class Model:
         description = read_record(folder / DESCRIPTION)
         description["feature_specs"] = [FeatureSpec(**spec) for spec in description["feature_specs"]]
         description["uncertainty"] = Uncertainty(**description["uncertainty"])
-        return cls(**description, classifier=Classifier.load(folder / WEIGHTS))
+        average = load((folder / AVERAGE).read_bytes())["average"]
+        return cls(**description, classifier=Classifier.load(folder / WEIGHTS), average=average)
 
 
 def seen_marks(patients: Iterable[str], data_version: str) -> list[str]:
@@ -82,6 +104,19 @@ def seen_marks(patients: Iterable[str], data_version: str) -> list[str]:
     return sorted(short(digest([data_version, patient])) for patient in patients)
 
 
-def input_version(versions: Sequence[str]) -> str:
-    """One name for the feature versions of a model's layers."""
-    return versions[0] if len(versions) == 1 else short(digest(list(versions)))
+def online_version(versions: Sequence[str], tasks: Sequence[str]) -> str:
+    """One name for what a model takes of a visit: these layers of these tasks, in this order."""
+    return short(digest([list(versions), list(tasks)]))
+
+
+def lineage(model: Model, lock: str, look: Record | None) -> Record:
+    versions = model.versions
+    return {
+        "lock": lock,
+        "data_version": model.data_version,
+        "feature_version": versions[0] if len(versions) == 1 else short(digest(versions)),
+        "layer_versions": versions,
+        "online_version": online_version(versions, model.tasks),
+        "encoder_revision": model.encoder["revision"],
+        "look": look and look["look"],
+    }

@@ -7,8 +7,7 @@ import pandas as pd
 
 from speechgrade.core.audio import SAMPLE_RATE
 from speechgrade.core.cache import Probe
-from speechgrade.core.errors import Fault
-from speechgrade.core.study import Flaw
+from speechgrade.core.errors import Fault, Flaw
 
 QUIETEST_DB = -55
 LEAST_ACTIVE = 0.05

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -130,6 +130,13 @@ def usable_recordings(manifest: Manifest, cache: Cache) -> list[Recording]:
     return list(found.recordings.values())
 
 
+def samples(recordings: Mapping[str, Recording], cache: Cache) -> dict[str, int]:
+    """Each one's length. A clone's cache may not know it yet."""
+    known = {key: probe.samples for key in recordings if (probe := cache.probe(key))}
+    new = [key for key in recordings if key not in known]
+    return known | dict(zip(new, threaded_map(lambda key: len(recordings[key].waveform()), new), strict=True))
+
+
 def blank_faults(manifest: Manifest, columns: Sequence[str] = REQUIRED) -> list[Fault]:
     table = manifest.table
     if table.empty:
@@ -167,11 +174,15 @@ def parse_segment(start: str, end: str, channel: str, decimal: str = ".") -> Seg
     return segment
 
 
+def probe_of(sound: Sound) -> Probe:
+    waveform, rate, clipped = sound
+    name, silent = hashlib.sha256(waveform.data).hexdigest(), audio.is_silent(waveform)
+    return Probe(name, len(waveform), silent, rate, clipped, *acoustics.measure(waveform))
+
+
 def _probe(recording: Recording, *, sketch: bool) -> tuple[Probe, bytes | None] | AudioError:
     try:
-        waveform, rate, clipped = recording.decode()
+        sound = recording.decode()
     except AudioError as error:
         return error
-    sound, silent = hashlib.sha256(waveform.data).hexdigest(), audio.is_silent(waveform)
-    probe = Probe(sound, len(waveform), silent, rate, clipped, *acoustics.measure(waveform))
-    return probe, copies.sketch(waveform) if sketch else None
+    return probe_of(sound), copies.sketch(sound.waveform) if sketch else None

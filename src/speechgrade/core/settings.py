@@ -25,13 +25,7 @@ class Settings(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            # The base loader leaves every value as text, so that a label `no` or a task `007` stays what it is.
-            return cls.parse(YAML(typ="base").load(path.read_bytes()), path)
-        except OSError as error:
-            raise DataError(f"{path} cannot be read: {error.strerror}.") from None
-        except YAMLError as error:
-            raise DataError(f"{path} is not valid YAML: {error}") from None
+        return cls.parse(read_yaml(path), path)
 
     @classmethod
     def parse(cls, values: object, source: object) -> Self:
@@ -46,3 +40,13 @@ class Settings(BaseModel):
                 for fault in error.errors()
             ]
             raise DataError("\n".join([f"{source} has faults:", *lines])) from None
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        # The base loader leaves every value as text, so that a label `no` or a task `007` stays what it is.
+        return YAML(typ="base").load(path.read_bytes())
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}.") from None
+    except YAMLError as error:
+        raise DataError(f"{path} is not valid YAML: {error}") from None

@@ -38,6 +38,18 @@ def assign_sides(labels: Mapping[str, str], known: Mapping[str, str], held_out: 
     return sides
 
 
+def assign_splits(
+    strata: Mapping[str, str], known: Mapping[str, str], validation: float, test: float, seed: int
+) -> dict[str, str]:
+    """As `assign_sides` does, but into train, validation and test."""
+    splits = {patient: known.get(patient, "train") for patient in strata}
+    for name, share in (("test", test), ("validation", validation / (1 - test))):
+        rest = {patient: stratum for patient, stratum in strata.items() if name == "test" or splits[patient] != "test"}
+        placed = {patient: HELD_OUT if known[patient] == name else "" for patient in rest if patient in known}
+        splits |= {p: name for p, side in assign_sides(rest, placed, share, seed).items() if side == HELD_OUT}
+    return splits
+
+
 def require_enough(development_labels: Sequence[str], labels: Sequence[str], folds: int) -> None:
     counts = Counter(development_labels)
     if few := [f"{label} has {counts[label]}" for label in labels if counts[label] < folds]:

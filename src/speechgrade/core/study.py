@@ -4,13 +4,15 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote
 
 from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, field_validator, model_validator
 
-from speechgrade.core.errors import DataError, did_you_mean
+from speechgrade.core.errors import DataError, Flaw, did_you_mean
 from speechgrade.core.learning.recipes import REGRESSION, RESNET, Family, Grid, Recipe
 from speechgrade.core.settings import Fraction, Settings
 from speechgrade.core.text import column_name, label_problem, tidy
+from speechgrade.core.workspace import MODELS
 
 DEFAULT_ENCODER = "facebook/hubert-base-ls960"
 PRIMARY = "primary"
@@ -32,7 +34,6 @@ Layers = Annotated[
     Literal["alternate", "final"] | Annotated[list[int], Field(min_length=1)], WrapValidator(_one_message)
 ]
 Combination = Literal["blend", "choose"]
-Flaw = Literal["silence", "clipping", "noise", "length"]
 
 
 class CohortSettings(Settings):
@@ -55,11 +56,18 @@ class EncoderSettings(Settings):
     def key(self) -> str:
         return f"{self.name}@{self.revision}"
 
-    def candidates(self, depth: int) -> list[int]:
+    @property
+    def source(self) -> str:
+        """Its name, but for a registered model's encoder, which a study keeps a copy of."""
+        return (
+            f"data/encoders/{quote(self.name.removeprefix(MODELS), '@')}" if self.name.startswith(MODELS) else self.name
+        )
+
+    def candidates(self, depth: int, *, trained: bool = False) -> list[int]:
         """The layers on offer. Neighbouring layers hold much the same, so by default it is every second one."""
-        if self.layers == "alternate":
+        if self.layers == "alternate" and not trained:
             return sorted(range(depth, 0, -2)) or [0]
-        if self.layers == "final":
+        if isinstance(self.layers, str):
             return [depth]
         if outside := [layer for layer in self.layers if not -depth - 1 <= layer <= depth]:
             raise DataError(f"`layers` names layer {outside[0]}, and {self.name} has layers 0 to {depth}.")
@@ -142,15 +150,34 @@ class Plan:
         return replace(plan, column=arm.column, collapse=arm.collapse) if arm.column or arm.collapse else plan
 
 
-class Study(Settings):
-    """Every key is required, because `dvc.yaml` names each as a parameter."""
+class BaseStudy(Settings):
+    """What studies of either method have."""
 
     format: Annotated[int, Field(ge=1, le=1)]
     synthetic: bool
     labels: list[Name]
     tasks: list[Name]
-    aggregation: Literal["concatenate", "mean"]
     cohort: CohortSettings
+
+    @field_validator("labels")
+    @classmethod
+    def _labels(cls, labels: list[str]) -> list[str]:
+        if problem := label_problem(labels):
+            raise ValueError(problem)
+        return labels
+
+    @field_validator("tasks")
+    @classmethod
+    def _tasks(cls, tasks: list[str]) -> list[str]:
+        if len(set(tasks)) < len(tasks):
+            raise ValueError("a task is listed twice")
+        return tasks
+
+
+class Study(BaseStudy):
+    """Every key is required, because `dvc.yaml` names each as a parameter."""
+
+    aggregation: Literal["concatenate", "mean"]
     split: SplitSettings
     encoder: EncoderSettings
     model: ModelSettings
@@ -200,20 +227,6 @@ class Study(Settings):
     def _plans_hold(self) -> Self:
         self.plans  # noqa: B018 (raises if they do not)
         return self
-
-    @field_validator("labels")
-    @classmethod
-    def _labels(cls, labels: list[str]) -> list[str]:
-        if problem := label_problem(labels):
-            raise ValueError(problem)
-        return labels
-
-    @field_validator("tasks")
-    @classmethod
-    def _tasks(cls, tasks: list[str]) -> list[str]:
-        if len(set(tasks)) < len(tasks):
-            raise ValueError("a task is listed twice")
-        return tasks
 
     @field_validator("aggregation")
     @classmethod

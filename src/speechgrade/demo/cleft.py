@@ -39,8 +39,8 @@ class Faults:
             elif phone.ipa[0] in STOPS + FRICATIVES:
                 gain[phone.samples] = 1 - 0.85 * self.weak_pressure
                 leak[phone.samples] = self.nasal_emission
-        hiss = _band(rng.normal(size=len(speech)), 2500, 6500) * _smooth(leak) * 0.6 * level
-        return np.asarray(self._nasalise(speech) * _smooth(gain) + hiss + _band(catches, 100, 600))
+        hiss = band(rng.normal(size=len(speech)), 2500, 6500) * smooth(leak) * 0.6 * level
+        return np.asarray(self._nasalise(speech) * smooth(gain) + hiss + band(catches, 100, 600))
 
     def _nasalise(self, speech: Floats) -> Floats:
         """The open nose adds a low resonance, and its anti-resonance takes energy from the first formant."""
@@ -51,10 +51,10 @@ class Faults:
         return np.asarray(mixed * (speech.std() / mixed.std()))
 
 
-def _band(samples: Floats, low: float, high: float) -> Floats:
+def band(samples: Floats, low: float, high: float) -> Floats:
     return np.asarray(signal.sosfilt(signal.butter(2, (low, high), "bandpass", fs=SAMPLE_RATE, output="sos"), samples))
 
 
-def _smooth(envelope: Floats) -> Floats:
+def smooth(envelope: Floats) -> Floats:
     """Over 5 ms, so that a change of gain makes no click."""
     return np.asarray(ndimage.uniform_filter1d(envelope, SAMPLE_RATE // 200))

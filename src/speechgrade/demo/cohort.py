@@ -55,15 +55,16 @@ def _record(folder: Path, name: str, label: str, words: tuple[str, ...], rng: np
     peak, noise = rng.uniform(0.3, 0.8), 10 ** (-rng.uniform(35, 45) / 20)
     age, rows = int(rng.spawn(1)[0].integers(4, 38)), []
     for word in words:
-        speech = faults.apply(*speaker.say(word, rng), rng)
-        speech += rng.normal(0, noise * speech.std(), len(speech))
         path = f"audio/{name}/{task_name(word)}.wav"
-        _write_wav(folder / path, speech * peak / np.abs(speech).max())
+        write_take(folder / path, faults.apply(*speaker.say(word, rng), rng), peak, noise, rng)
         rows.append(dict(zip(COLUMNS, (path, name, task_name(word), label, age, sex, "zh", "synthetic"), strict=True)))
     return rows
 
 
-def _write_wav(path: Path, samples: Floats) -> None:
+def write_take(path: Path, speech: Floats, peak: float, noise: float, rng: np.random.Generator) -> None:
+    """As a microphone in a room would record it."""
+    speech = speech + rng.normal(0, noise * speech.std(), len(speech))
+    samples = speech * peak / np.abs(speech).max()
     path.parent.mkdir(parents=True, exist_ok=True)
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))

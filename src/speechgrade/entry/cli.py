@@ -19,6 +19,7 @@ STAGES = (
     "fingerprint", "scan", "validate", "split", "embed", "retrieve", "develop", "compare", "audit", "lock", "evaluate",
     "report", "register",
 )  # fmt: skip
+CONTRASTIVE_STAGES = ("profile", "train", "probe", "grade", "summarise")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -41,11 +42,12 @@ def parser() -> argparse.ArgumentParser:
         return made
 
     manifest = "a .csv, .tsv, .xlsx or .parquet file with a row a recording"
-    encoder = "a model on the hub, a folder, or log-mel"
+    encoder = "a model on the hub, a folder, models:/NAME@ALIAS, or log-mel"
     cache = "by default the workspace's, or else beside the table"
     labels = "in order of severity, such as normal,reduced,poor"
 
     demo = command("demo", "run the whole pipeline on a synthetic cohort")
+    demo.add_argument("study", nargs="?", choices=("cleft", "dysarthria"), default="cleft", help="default: cleft")
     demo.add_argument("--dir", type=Path, help="by default the checkout that you are in, or else ./speechgrade-demo")
 
     init = command("init", "make a workspace for a manifest, or add a study to one", reads=True)
@@ -54,6 +56,9 @@ def parser() -> argparse.ArgumentParser:
     init.add_argument("--labels", type=_names, required=True, metavar="A,B,C", help=labels)
     init.add_argument("--encoder", metavar="NAME", help=f"{encoder} (default: facebook/hubert-base-ls960)")
     init.add_argument("--study", default="study", metavar="NAME", help="default: study")
+    init.add_argument(
+        "--method", choices=("frozen", "contrastive"), default="frozen", help="contrastive trains the encoder"
+    )
     init.add_argument("--held-out", type=float, metavar="SHARE", help="without a split column (default: 0.2)")
 
     imports = command("import", "write a manifest from a folder, a table or a registry of corpora", reads=True)
@@ -68,6 +73,7 @@ def parser() -> argparse.ArgumentParser:
 
     run = command("run", "validate, embed, train, lock, evaluate, register and promote")
     run.add_argument("study", nargs="?", metavar="STUDY", help="by default every study of the workspace")
+    run.add_argument("--no-look", action="store_true", help="leave the held-out patients unscored")
 
     validate = command("validate", "check a manifest and its audio", reads=True)
     validate.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
@@ -108,6 +114,14 @@ def parser() -> argparse.ArgumentParser:
     profile.add_argument(
         "--cuts", choices=("midpoints", "quantiles"), default="midpoints", help="between pseudo-labels"
     )
+    profile.add_argument(
+        "--mfa",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("LANGUAGE", "DICTIONARY", "MODEL"),
+        help="align this language's transcripts with the Montreal Forced Aligner",
+    )
     profile.add_argument("--tokens", type=int, metavar="N", help="estimate each d' from this many tokens a side")
     profile.add_argument("--figure", type=Path, metavar="FILE.pdf", help="plot each label's profiles, as .pdf or .svg")
     profile.add_argument("--cache", type=Path, metavar="DIR", help=cache)
@@ -116,7 +130,7 @@ def parser() -> argparse.ArgumentParser:
     ui.add_argument("--port", type=int, default=5000)
 
     stage = command("stage", "run one stage; dvc.yaml calls this")
-    stage.add_argument("stage", choices=STAGES)
+    stage.add_argument("stage", choices=STAGES + CONTRASTIVE_STAGES)
     stage.add_argument("study", nargs="?", default="", metavar="STUDY")
     return top
 

@@ -12,18 +12,19 @@ from speechgrade.core.errors import ManifestError, UsageError, count, name_some
 from speechgrade.core.files import remove
 from speechgrade.core.progress import say
 from speechgrade.core.reading import Reading
-from speechgrade.core.workspace import Workspace
+from speechgrade.core.workspace import LOOK_VARIABLE, Workspace
 from speechgrade.entry import terminal
+from speechgrade.entry.cli import CONTRASTIVE_STAGES
 
 if TYPE_CHECKING:
     from speechgrade.core.encoders.spec import Precision
     from speechgrade.core.manifest import Manifest
 
 
-def demo(dir: Path | None) -> None:
-    from speechgrade.entry.demo import STUDY, prepare
+def demo(study: str, dir: Path | None) -> None:
+    from speechgrade.entry.demo import prepare
 
-    _run(prepare(dir), STUDY)
+    _run(prepare(study, dir), study)
 
 
 def init(
@@ -33,11 +34,12 @@ def init(
     encoder: str | None,
     study: str,
     held_out: float | None,
+    method: str,
     reading: Reading,
 ) -> None:
     from speechgrade.entry.scaffold import add_study
 
-    add_study(dir, study, _existing(manifest), reading, labels, encoder, held_out)
+    add_study(dir, study, _existing(manifest), reading, labels, encoder, held_out, method)
     print(f"Study '{study}' is set up. Its settings are in {dir / 'pipelines' / study}.yaml. Next:")
     print(f"  {terminal.change_to(dir)}speechgrade run")
 
@@ -48,9 +50,11 @@ def import_(source: Path, out: Path, reading: Reading, **options: Any) -> None:
     print(*write_manifest(source, out, reading, **options), sep="\n")
 
 
-def run(study: str | None) -> None:
+def run(study: str | None, no_look: bool) -> None:
     workspace = Workspace.current()
-    for name in [study] if study else workspace.studies():
+    if no_look:
+        os.environ[LOOK_VARIABLE] = "no"
+    for name in [study] if study else workspace.listed()["studies"]:
         _run(workspace, name)
 
 
@@ -91,7 +95,7 @@ def embed(
 ) -> None:
     folder = _cache_for(out, manifest, cache)
     from speechgrade.core.cache import Cache
-    from speechgrade.core.encoders.encoder import Encoder
+    from speechgrade.entry.encoders import Encoder
     from speechgrade.stages.embed import embed_manifest
 
     rows, model = _read(manifest, reading), Encoder(encoder, layer, precision)
@@ -101,18 +105,12 @@ def embed(
 
 
 def predict(manifest: Path, model: str, reading: Reading, as_json: bool) -> None:
-    from speechgrade.core.grading import Grader
     from speechgrade.platform.mlflow import connect
+    from speechgrade.stages.predict import predict
 
     rows = _read(manifest, reading)
-    with connect(Workspace.around(Path.cwd())) as registry, registry.fetch(model) as (folder, version):
-        grader = Grader(folder)
-        grades, notes = grader.grade(rows, rows.file)
-    if seen := sum(grader.model.saw(grade["speaker"]) for grade in grades):
-        notes.append(f"{seen} of these visits are of patients that the model was trained on: they are no test of it.")
-    if grader.model.synthetic:
-        notes.append("This model was trained on SYNTHETIC speech. Its grades mean nothing for a real patient.")
-    say("\n".join([f"Graded by version {version} of model '{grader.model.study}'.", *notes]))
+    with connect(Workspace.around(Path.cwd())) as registry:
+        grades = predict(registry, model, rows)
     if as_json:
         print(json.dumps(grades, indent=1))
     else:
@@ -135,6 +133,7 @@ def profile(
     tokens: int | None,
     figure: Path | None,
     cache: Path | None,
+    mfa: list[list[str]],
     reading: Reading,
     **options: Any,
 ) -> None:
@@ -144,13 +143,15 @@ def profile(
     if tokens is not None and tokens < 5:
         raise UsageError("--tokens must be 5 or more.")
     from speechgrade.core.cache import Cache
-    from speechgrade.core.encoders.encoder import Encoder
-    from speechgrade.stages.profile import default_layer, profile_manifest
+    from speechgrade.core.phonology.cohort import default_layer
+    from speechgrade.core.phonology.mfa import Aligner
+    from speechgrade.entry.encoders import Encoder
+    from speechgrade.stages.profiles import profile_manifest
 
-    rows = _read(manifest, reading)
+    rows, aligners = _read(manifest, reading), {language: Aligner(*models) for language, *models in mfa}
     model = Encoder(encoder, default_layer(Encoder(encoder).depth) if layer is None else layer)
     with Cache(folder) as opened:
-        profiles = profile_manifest(rows, model, opened, reference_label, fixed_count=tokens, **options)
+        profiles = profile_manifest(rows, model, opened, reference_label, fixed_count=tokens, mfa=aligners, **options)
     profiles.save(out)
     if figure:
         from speechgrade.core.phonology.plot import save_plot
@@ -188,7 +189,7 @@ def stage(stage: str, study: str) -> None:
         # A stage that was killed may have left these, and no other stage is running.
         for draft in [*workspace.root.glob("outputs/*/.*.draft"), *workspace.root.glob("reports/*/.*.draft")]:
             remove(draft)
-        import_module(f"speechgrade.stages.{stage}").run(target)
+        import_module(f"speechgrade.stages.{'contrastive.' * (stage in CONTRASTIVE_STAGES)}{stage}").run(target)
 
 
 def _cache_for(out: Path, manifest: Path, given: Path | None) -> Path:

@@ -4,20 +4,20 @@ import os
 import runpy
 import signal
 
+from speechgrade.core.contrastive.settings import read_study
 from speechgrade.core.errors import SpeechgradeError
 from speechgrade.core.files import Record
 from speechgrade.core.locking import run_lock
 from speechgrade.core.policy import Policy
 from speechgrade.core.privacy import switch_off_usage_reporting
 from speechgrade.core.progress import say
-from speechgrade.core.study import Study
 from speechgrade.core.workspace import StudyPaths
 
 
-def run_flow(study: StudyPaths) -> Record:
+def run_flow(study: StudyPaths) -> list[Record]:
     workspace = study.workspace
     # A mistake in these should not cost the start of a server, let alone a whole run.
-    Study.read(study.settings)
+    read_study(study.settings)
     Policy.read(workspace.policy)
     study.manifest()
     # Prefect reads its settings once, as it is imported.
@@ -35,7 +35,7 @@ def run_flow(study: StudyPaths) -> Record:
         (workspace.local / "prefect").mkdir(exist_ok=True)
         say(f"Starting the flow for study {study.name}.")
         _reach_server()
-        decision: Record = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"](study.name)
+        decision: list[Record] = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"](study.name)
     return decision
 
 

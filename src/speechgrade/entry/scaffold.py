@@ -6,12 +6,13 @@ import re
 import secrets
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML
 
 import speechgrade
 from speechgrade.core.cache import Cache
+from speechgrade.core.contrastive.settings import ContrastiveStudy, LeaveOutSettings, Recipe, RunSettings
 from speechgrade.core.encoders.checkpoint import LOG_MEL
 from speechgrade.core.errors import DataError, ManifestError, UsageError
 from speechgrade.core.files import Record, atomic, write_record, write_text
@@ -19,8 +20,11 @@ from speechgrade.core.progress import say
 from speechgrade.core.reading import Reading
 from speechgrade.core.study import DEFAULT_ENCODER, Study
 from speechgrade.core.text import label_problem
-from speechgrade.core.workspace import StudyPaths, Workspace, is_workspace
+from speechgrade.core.workspace import MODELS, STUDY_LISTS, StudyPaths, Workspace, is_workspace
 from speechgrade.platform import dvc
+
+if TYPE_CHECKING:
+    from speechgrade.stages.validation import Validation
 
 COPIED = (
     ".dvc/.gitignore", ".dvc/config", ".dvcignore", "features/definitions.py", "features/feature_store.yaml",
@@ -28,8 +32,7 @@ COPIED = (
 )  # fmt: skip
 # Synthetic patients need no secret, and a fixed key gives every checkout the same `data.dvc`.
 DEMO_KEY = "synthetic"
-STUDY_TEMPLATE = "pipelines/cleft.yaml"
-STUDIES_LINE = re.compile(r"^(  - studies: )(\[.*\])$", re.MULTILINE)
+TEMPLATES = {"frozen": "pipelines/cleft.yaml", "contrastive": "pipelines/dysarthria.yaml"}
 STUDY_NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 
 
@@ -47,6 +50,7 @@ def add_study(
     labels: list[str],
     encoder: str | None,
     held_out: float | None,
+    method: str,
 ) -> None:
     """Nothing is written until the arguments and the manifest have passed their checks."""
     root = root.resolve()
@@ -63,26 +67,25 @@ def add_study(
     from speechgrade.stages.validation import check
 
     with Cache() as cache:
-        found = check(read_manifest(manifest, reading), cache, labels)
+        found = check(read_manifest(manifest, reading), cache, labels, unlabelled=method == "contrastive")
     if found.faults:
         raise ManifestError(manifest, found.faults, "Nothing was written.")
-    if not found.tasks and (found.table["task"] != "").any():
+    if method == "frozen" and not found.tasks and (found.table["task"] != "").any():
         raise DataError(
             f"{manifest} has a task column, but no task is in half of the visits, so visits cannot be compared task by "
             "task. Name the same task the same way for every patient, or rename the column to average over recordings."
         )
     for note in found.remarks():
         say(note)
-    raters = [str(column) for column in found.manifest.table if re.fullmatch(r"rater_?(\d+|[a-z])", str(column))]
-    settings = _settings(labels, found.tasks, _encoder_name(encoder or DEFAULT_ENCODER, root), held_out, raters)
+    settings = _settings(method, found, labels, _encoder_name(encoder or DEFAULT_ENCODER, root), held_out)
     patients = reading.patients and _reference(reading.patients, root)
     given = {"manifest": _reference(manifest, root), **vars(reading), "patients": patients}
     source = {key: value for key, value in given.items() if value}
     if root.exists():
-        _write_study(root, name, settings, source)
+        _write_study(root, name, method, settings, source)
     else:
         with atomic(root) as draft:
-            _write_study(draft, name, settings, source)
+            _write_study(draft, name, method, settings, source)
 
 
 def require_room(root: Path) -> None:
@@ -95,14 +98,11 @@ def require_room(root: Path) -> None:
         )
 
 
-def write_workspace(root: Path, name: str, settings: str) -> StudyPaths:
+def write_workspace(root: Path, name: str, method: str, settings: str) -> StudyPaths:
     """Lay out the workspace if there is none, and add a study's settings and stages to it."""
     files, graph = workspace_files(), root / "dvc.yaml"
     if is_workspace(root):
-        text = graph.read_text(encoding="utf-8")
-        if not (line := STUDIES_LINE.search(text)):
-            raise UsageError(f"{graph} has no line `  - studies: [...]` to add the study to.")
-        studies = [*YAML(typ="base").load(line[2]), name]
+        text, lists = graph.read_text(encoding="utf-8"), Workspace(root).listed()
     else:
         for file in COPIED:
             (root / file).parent.mkdir(parents=True, exist_ok=True)
@@ -110,15 +110,17 @@ def write_workspace(root: Path, name: str, settings: str) -> StudyPaths:
         ignored = Path(speechgrade.__file__).with_name("templates").joinpath("gitignore").read_text(encoding="utf-8")
         with (root / ".gitignore").open("a", encoding="utf-8") as file_:
             file_.write(f"\n{ignored}" if file_.tell() else ignored)
-        text, studies = (files / "dvc.yaml").read_text(encoding="utf-8"), [name]
+        text, lists = (files / "dvc.yaml").read_text(encoding="utf-8"), {kind: [] for kind in ("studies", *TEMPLATES)}
     dvc.initialise(root)
     write_text(root / "pipelines" / f"{name}.yaml", settings)
-    write_text(graph, STUDIES_LINE.sub(lambda line: line[1] + json.dumps(studies), text))
+    for kind in ("studies", method):
+        lists[kind] += [name] * (name not in lists[kind])
+    write_text(graph, STUDY_LISTS.sub(lambda line: line[1] + json.dumps(lists[line[2]]), text))
     return Workspace(root).study(name)
 
 
-def _write_study(root: Path, name: str, settings: str, source: Record) -> None:
-    study = write_workspace(root, name, settings)
+def _write_study(root: Path, name: str, method: str, settings: str, source: Record) -> None:
+    study = write_workspace(root, name, method, settings)
     write_record(study.source, source)
     # The demo's key is public, so it cannot hide real ids.
     if not study.workspace.ledger_key.exists() or study.workspace.ledger_key.read_text() == DEMO_KEY:
@@ -126,30 +128,47 @@ def _write_study(root: Path, name: str, settings: str, source: Record) -> None:
     dvc.track(study.workspace, study.workspace.data)
 
 
-def _settings(labels: list[str], tasks: list[str], encoder: str, held_out: float | None, raters: list[str]) -> str:
+def _settings(method: str, found: "Validation", labels: list[str], encoder: str, held_out: float | None) -> str:
     """The checkout's study with this one's values, and its comments kept."""
     yaml = YAML()
     yaml.width = 116
-    values: Any = yaml.load(workspace_files() / STUDY_TEMPLATE)
-    values["synthetic"] = False
-    values["labels"][:], values["tasks"][:] = labels, tasks
-    values["aggregation"] = "concatenate" if tasks else "mean"
-    values["encoder"]["name"] = encoder
-    values["analyses"]["raters"][:] = raters if len(raters) > 1 else []
-    for name in [name for name, arm in values["arms"].items() if "aggregation" in arm and len(tasks) < 2]:
-        del values["arms"][name]
+    values: Any = yaml.load(workspace_files() / TEMPLATES[method])
+    values["synthetic"], values["labels"][:], values["encoder"]["name"] = False, labels, encoder
     if held_out is not None:
         values["split"]["held_out"] = held_out
-    Study.parse(values, "The study")
+    (_frozen if method == "frozen" else _contrastive)(values, found)
     yaml.dump(values, text := io.StringIO())
     return text.getvalue()
+
+
+def _frozen(values: Any, found: "Validation") -> None:
+    raters = [str(column) for column in found.manifest.table if re.fullmatch(r"rater_?(\d+|[a-z])", str(column))]
+    values["tasks"][:], values["aggregation"] = found.tasks, "concatenate" if found.tasks else "mean"
+    values["analyses"]["raters"][:] = raters if len(raters) > 1 else []
+    for name in [name for name, arm in values["arms"].items() if "aggregation" in arm and len(found.tasks) < 2]:
+        del values["arms"][name]
+    Study.parse(values, "The study")
+
+
+def _contrastive(values: Any, found: "Validation") -> None:
+    """The paper's recipe, where the demo's is cut short. A small cohort gets smaller batches, so that it gets steps."""
+    from speechgrade.core.corpora.severity import HEALTHY_SPELLINGS
+
+    named = {name.casefold() for name in found.manifest.column("aetiology").unique()}
+    values["aetiologies"][:] = sorted(named - {"", *HEALTHY_SPELLINGS})
+    paper = Recipe()
+    size = 2 ** max(5, (len(found.table) // 32).bit_length() - 1)
+    values["training"].update(batch_size=min(size, paper.batch_size), epochs=paper.epochs)
+    values["runs"]["seeds"][:] = RunSettings().seeds
+    values["leave_out"]["speaker_folds"] = LeaveOutSettings().speaker_folds
+    ContrastiveStudy.parse(values, "The study")
 
 
 def _encoder_name(encoder: str, root: Path) -> str:
     folder = Path(encoder).expanduser()
     if encoder != LOG_MEL and folder.is_dir():
         return _reference(folder, root)
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", encoder):
+    if not encoder.startswith(MODELS) and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", encoder):
         raise UsageError(f"--encoder: {encoder} is neither a folder nor the name of a model on the hub.")
     return encoder
 

@@ -1,5 +1,6 @@
 """The Prefect tasks that the flows in `flows/` are made of."""
 
+import textwrap
 import time
 from pathlib import Path
 from typing import Any
@@ -39,10 +40,14 @@ def reproduce(root: Path, stage: str) -> None:
 
 
 @task(persist_result=False)
-def decide(root: Path, study: str) -> Record:
-    """Judge the study's model by the policy, and show the result in Prefect. It names no patient."""
+def decide(root: Path, study: str) -> list[Record]:
+    """Judge the study's models by the policy, and show the result in Prefect. It names no patient."""
     paths = Workspace(root).study(study)
-    decision = promote.decide(paths)
-    summary = terminal.results(paths, decision).partition("\nNext:")[0]
-    create_markdown_artifact(f"```\n{summary}\n```", key=f"result-{short(digest(study))}", description=study)
-    return decision
+    decisions = [promote.decide(model) for model in paths.models()]
+    show(f"result-{short(digest(study))}", study, terminal.results(paths, decisions).partition("\nNext:")[0])
+    return decisions
+
+
+def show(key: str, title: str, text: str) -> None:
+    """As an artifact of the flow's run. Indented, it is not read as Markdown."""
+    create_markdown_artifact(textwrap.indent(text, "    "), key=key, description=title)

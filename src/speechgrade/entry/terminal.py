@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from speechgrade.core.files import Record
+from speechgrade.core.files import Record, read_record, short
 from speechgrade.core.report.wording import METRICS, figure
 from speechgrade.core.workspace import StudyPaths
 
@@ -27,40 +27,48 @@ def change_to(folder: Path) -> str:
     )
 
 
-def results(study: StudyPaths, decision: Record) -> str:
-    report, name = study.result.metrics, study.name
+def results(study: StudyPaths, decisions: Sequence[Record]) -> str:
+    models, report = study.models(), read_record(study.reports / "metrics.json")
     rows = [["", "patients", *METRICS.values()]]
-    for side, title in (("development", "development (nested)"), ("held_out", "held out")):
-        if summary := report[side]:
-            values = [figure(summary[key]) for key in METRICS]
-            rows.append([title, str(summary["patients"]), *values])
-    lines = [
-        "",
-        f"Study {name}" + (": SYNTHETIC DATA, not a clinical result" if report["synthetic"] else ""),
-        table(rows),
-    ]
-    if set_aside := {label: visits for label, visits in report["cohort"]["set_aside"].items() if visits}:
+    for model in models:
+        own = model.result.metrics
+        kind = own.get("development_speakers", "nested")
+        for side, title in (("development", f"development ({kind})"), ("held_out", "held out")):
+            if summary := own[side]:
+                start = f"{own['aetiology']}, " if own.get("aetiology") else ""
+                rows.append([start + title, str(summary["patients"]), *(figure(summary[key]) for key in METRICS)])
+    synthetic = ": SYNTHETIC DATA, not a clinical result" if report["synthetic"] else ""
+    lines = ["", f"Study {study.name}{synthetic}", table(rows)]
+    if "models" in report:
+        lines += ["", *report["verdict"]["findings"]]
+    elif set_aside := {label: visits for label, visits in report["cohort"]["set_aside"].items() if visits}:
         lines.append(f"Incomplete visits set aside: {', '.join(f'{n} {label}' for label, n in set_aside.items())}.")
-    lines += ["", report["verdict"]["headline"], *report["verdict"]["cautions"]]
-    alias = "champion" if decision["promoted"] else "challenger"
-    if decision["promoted"]:
-        lines += ["", f"The model is promoted: it is models:/{name}@champion."]
-    else:
-        lines += ["", f"The model is not promoted, and stays models:/{name}@challenger. By registry/policy.yaml:"]
-        lines += [f"  {gate['reason']}" for gate in decision["gates"] if not gate["passed"]]
-    root = study.workspace.root
-    new = f"data/{name}/new_patients.csv"
-    new = new if (root / new).exists() else "NEW.csv"
+    lines += ["", report["verdict"]["headline"], *report["verdict"]["cautions"], "", *map(decided, decisions)]
+    root, alias = study.workspace.root, "champion" if all(each["promoted"] for each in decisions) else "challenger"
+    new = f"data/{study.name}/new_patients.csv"
     steps = [
         ["  Report", os.path.relpath(study.reports / "report.html")],
         ["  Data checks", os.path.relpath(study.data_docs / "index.html")],
         ["  Compare runs", f"{change_to(root)}speechgrade ui"],
         [
             "  Grade",
-            f"{change_to(root)}speechgrade predict {new} --model models:/{name}@{alias}",
+            f"{change_to(root)}speechgrade predict {new if (root / new).exists() else 'NEW.csv'} --model "
+            f"models:/{study.name}@{alias}",
         ],
+        ["  Serve", f"{change_to(root)}speechgrade serve" + f" --alias {alias}" * (alias != "champion")],
     ]
     return "\n".join([*lines, "", "Next:", table(steps)])
+
+
+def decided(decision: Record) -> str:
+    name, failed = decision["model"], [f"  {gate['reason']}" for gate in decision["gates"] if not gate["passed"]]
+    if decision["promoted"]:
+        how = "promoted" + " by an override" * bool(failed)
+        return "\n".join([f"Model {short(decision['lock'])} is {how}: it is models:/{name}@champion.", *failed])
+    start = (
+        f"Model {short(decision['lock'])} is not promoted ({decision['outcome']}), and stays models:/{name}@challenger:"
+    )
+    return "\n".join([start, *failed])
 
 
 def grades(records: Sequence[Record]) -> str:

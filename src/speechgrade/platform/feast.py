@@ -14,14 +14,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from feast import Entity, FeatureService, FeatureStore, FeatureView, Field, FileSource, ValueType
-from feast.types import Array, Float32, String
+from feast.errors import FeatureViewNotFoundException
+from feast.types import Array, Float32, Float64, String
+from filelock import FileLock
 
-from speechgrade.core.errors import DataError, IntegrityError
-from speechgrade.core.files import atomic, read_record_or_empty
-from speechgrade.core.tables import Matrix, as_column, as_matrix
+from speechgrade.core.errors import IntegrityError, UnknownError, name_some
+from speechgrade.core.files import atomic, read_record_or_empty, signature
+from speechgrade.core.phonology.profiles import FEATURES
+from speechgrade.core.tables import Matrix, as_matrix
 from speechgrade.core.workspace import StudyPaths, Workspace
 
-TIME = "event_timestamp"
+TIME, PROFILES = "event_timestamp", "profiles"
+VECTOR = {"embedding": Array(Float32)}
+PROFILE_COLUMNS = (*FEATURES, "composite", "recordings", "failed_alignments")
 
 
 def definitions(root: Path, recording: Entity, patient: Entity) -> dict[str, FeatureView | FeatureService]:
@@ -32,12 +37,17 @@ def definitions(root: Path, recording: Entity, patient: Entity) -> dict[str, Fea
         for table in read_record_or_empty(study.feature_index).get("tables", []):
             name, path = _name(study, "recordings", table["version"]), study.features / table["file"]
             tags = {"study": study.name, "layer": str(table["spec"]["layer"])}
-            objects.append(_view(name, path, recording, "audio", tags, online=False))
+            objects.append(_view(name, path, recording, {"audio": String} | VECTOR, tags, online=False))
         for path in sorted(_patient_tables(study).glob("*.parquet")):
+            tags = {"study": study.name}
+            if path.stem == PROFILES:
+                fields = {"visit": String} | dict.fromkeys(PROFILE_COLUMNS, Float64)
+                objects.append(_view(_name(study, PROFILES), path, patient, fields, tags, online=True))
+                continue
             view = _view(
-                _name(study, "patients", path.stem), path, patient, "visit", {"study": study.name}, online=True
+                _name(study, "patients", path.stem), path, patient, {"visit": String} | VECTOR, tags, online=True
             )
-            objects += [view, FeatureService(name=_name(study, "grading", path.stem), features=[view], tags=view.tags)]
+            objects += [view, FeatureService(name=_name(study, "grading", path.stem), features=[view], tags=tags)]
     return {each.name: each for each in objects}
 
 
@@ -66,33 +76,28 @@ class Store:
                 return matrix
         raise IntegrityError(f"Feature table {view} does not match the study's recordings. Run `dvc repro` again.")
 
-    def materialise(self, patients: pd.DataFrame, vectors: dict[str, Matrix]) -> None:
-        """Replace the study's online patients, given each one's `patient`, `visit` and time, and vectors by version.
+    def materialise(self, tables: dict[str, pa.Table]) -> None:
+        """Replace the study's online tables: the patients' vectors by version, and their profiles.
 
         Adding to what is there would miss backdated visits, and keep patients who have left the study.
         """
-        with atomic(_patient_tables(self.study)) as draft:
-            draft.mkdir()
-        self._apply()
-        for version, matrix in vectors.items():
-            table = pa.Table.from_pandas(patients, preserve_index=False).append_column("embedding", as_column(matrix))
-            with atomic(_patient_tables(self.study) / f"{version}.parquet") as draft:
-                pq.write_table(table, draft)
-        self._apply()
-        views = [_name(self.study, "patients", version) for version in vectors]
-        with _quiet():
-            self.feast.materialize(datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC), views)
-        for version, matrix in vectors.items():
-            if not np.array_equal(self.lookup(version, patients["patient"].tolist()), matrix):
+        with _online_lock(self.study.workspace):
+            with atomic(_patient_tables(self.study)) as draft:
+                draft.mkdir()
+            self._apply()
+            for name, table in tables.items():
+                with atomic(_patient_tables(self.study) / f"{name}.parquet") as draft:
+                    pq.write_table(table, draft, compression="none", use_dictionary=False)
+            self._apply()
+            views = [_name(self.study, *["patients"] * (name != PROFILES), name) for name in tables]
+            if views:
+                with _quiet():
+                    self.feast.materialize(datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC), views)
+        online = Online(self.study.workspace)
+        for version in tables.keys() - {PROFILES}:
+            _, stored = online.lookup(self.study, version, tables[version]["patient"].to_pylist())
+            if not np.array_equal(stored, as_matrix(tables[version]["embedding"])):
                 raise IntegrityError("Feast's online store does not hold what was written to it.")
-
-    def lookup(self, version: str, patients: Sequence[str]) -> Matrix:
-        """Each patient's vector, from their latest complete visit."""
-        service = self.feast.get_feature_service(_name(self.study, "grading", version))
-        rows = self.feast.get_online_features(service, [{"patient": name} for name in patients]).to_dict()["embedding"]
-        if unknown := [name for name, row in zip(patients, rows, strict=True) if row is None]:
-            raise DataError(f"The online store has no complete visit of {', '.join(unknown)}.")
-        return np.array(rows, np.float32)
 
     def _apply(self) -> None:
         """What `feast apply` does, without its change of directory."""
@@ -106,8 +111,37 @@ class Store:
         self.feast.apply(objects, objects_to_delete=stale, partial=False)
 
 
+class Online:
+    """Reads the online store, and never writes. It waits while a run is replacing the store's patients."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self._opened, self._feast = workspace, "", None
+
+    def lookup(self, study: StudyPaths, version: str, patients: Sequence[str]) -> tuple[list[str], Matrix]:
+        """The name of each patient's latest complete visit, and its vector."""
+        name = _name(study, "patients", version)
+        with _online_lock(self.workspace):
+            if not (now := signature(self.workspace.feast / "registry.db")):
+                raise UnknownError("This workspace has no online store. Run `dvc repro`.")
+            if not self._feast or self._opened != now:
+                self._feast, self._opened = FeatureStore(repo_path=str(self.workspace.feast_repo)), now
+            assert self._feast
+            try:
+                rows = [{"patient": patient} for patient in patients]
+                found = self._feast.get_online_features([f"{name}:visit", f"{name}:embedding"], rows).to_dict()
+            except FeatureViewNotFoundException:
+                raise UnknownError("This model's patients are not in the online store. Run `dvc repro`.") from None
+        if unknown := [patient for patient, row in zip(patients, found["embedding"], strict=True) if row is None]:
+            raise UnknownError(f"The online store has no complete visit of {name_some(unknown)} for this model.")
+        return found["visit"], np.array(found["embedding"], np.float32)
+
+
 def entity(name: str, description: str) -> Entity:
     return Entity(name=name, join_keys=[name], value_type=ValueType.STRING, description=description)
+
+
+def _online_lock(workspace: Workspace) -> FileLock:
+    return FileLock(workspace.feast / "online.lock")
 
 
 @contextmanager
@@ -118,20 +152,21 @@ def _quiet() -> Iterator[None]:
         yield
 
 
-def _view(name: str, path: Path, key: Entity, detail: str, tags: dict[str, str], *, online: bool) -> FeatureView:
-    fields = {key.join_key: String, detail: String, "embedding": Array(Float32)}
+def _view(
+    name: str, path: Path, key: Entity, fields: dict[str, Any], tags: dict[str, str], *, online: bool
+) -> FeatureView:
     return FeatureView(
         name=name,
         entities=[key],
-        schema=[Field(name=field, dtype=dtype) for field, dtype in fields.items()],
+        schema=[Field(name=field, dtype=dtype) for field, dtype in ({key.join_key: String} | fields).items()],
         source=FileSource(name=name, path=str(path), timestamp_field=TIME, tags=tags),
         online=online,
         tags=tags,
     )
 
 
-def _name(study: StudyPaths, kind: str, version: str) -> str:
-    return f"{study.name.replace('-', '_')}_{kind}_{version}"
+def _name(study: StudyPaths, *parts: str) -> str:
+    return "_".join([study.name.replace("-", "_"), *parts])
 
 
 def _patient_tables(study: StudyPaths) -> Path:

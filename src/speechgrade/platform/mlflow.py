@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,14 +22,17 @@ from mlflow.types import ColSpec, Schema
 
 import speechgrade
 from speechgrade.core.encoders.checkpoint import LOG_MEL, find_checkpoint
+from speechgrade.core.encoders.tuning import FILE
 from speechgrade.core.errors import SpeechgradeError, UsageError, did_you_mean
-from speechgrade.core.files import Record, digest, read_record, short
+from speechgrade.core.files import Record, atomic, digest, read_record, short
 from speechgrade.core.lock import DESCRIPTION, ENCODER_FOLDER, verify_lock
-from speechgrade.core.workspace import Result, Workspace
+from speechgrade.core.routing import Entry
+from speechgrade.core.workspace import MODELS, ROLLED_BACK, Result, Workspace
 from speechgrade.platform import mlflow_view as view
 from speechgrade.platform.mlflow_store import artifact_root, shared_uri, tracking_uri
 
 CHAMPION, CHALLENGER = "champion", "challenger"
+LONGEST_DESCRIPTION = 5000
 # Given to MLflow, which would otherwise spend many seconds inferring them. The model carries speechgrade's own code.
 SERVING_REQUIREMENTS = (
     "av", "huggingface-hub", "mlflow", "numpy", "pandas", "safetensors", "soxr", "torch", "tqdm", "transformers",
@@ -50,6 +54,21 @@ def connect(workspace: Workspace | None) -> Iterator["Registry"]:
         raise SpeechgradeError(f"MLflow: {error.message}") from None
 
 
+def copy_encoder(uri: str, workspace: Workspace | None, target: Path | None = None) -> Path:
+    """The folder of a registered model's trained encoder: `target`, or else one in the cache."""
+    from speechgrade.core.grading import Grader
+
+    with connect(workspace) as registry, registry.fetch(uri) as (folder, version):
+        if not (folder / ENCODER_FOLDER / FILE).exists():
+            raise UsageError(f"{uri} has no trained encoder: only a contrastive study's models have.")
+        target = target or (workspace or Workspace(Path.cwd())).cache / "encoders" / short(version.tags["lock"])
+        if not target.exists():
+            Grader(folder)  # Refuses an encoder that has changed.
+            with atomic(target) as draft:
+                shutil.copytree(folder / ENCODER_FOLDER, draft)
+    return target
+
+
 class Registry:
     def __init__(self, uri: str, artifacts: str | None) -> None:
         shared = shared_uri()
@@ -60,25 +79,38 @@ class Registry:
             os.environ.pop("MLFLOW_TRACKING_URI", None)
         self.client, self.artifacts = mlflow.MlflowClient(uri, uri), artifacts
 
-    def register(self, result: Result, root: Path) -> str:
+    def register(self, result: Result, root: Path, card: str) -> str:
         """Log a result's run and register its model, unless they are there already. Returns the model's version."""
-        report, lock = result.metrics, verify_lock(result.model)["lock"]
-        name = report["study"]
-        run_id = self._run(result, report)
+        report, lock, name = result.metrics, verify_lock(result.model)["lock"], result.name
+        # Indented, so that MLflow shows it as it is and not as Markdown.
+        run_id, description = self._run(result, report), textwrap.indent(card, "    ")[:LONGEST_DESCRIPTION]
         if found := self._version(name, lock):
+            self.client.update_model_version(name, found, description)
             return found
         if not self.client.search_registered_models(f"name = '{name}'"):
+            about = "Grades speech from raw audio. An aid to a clinician."
             self.client.create_registered_model(
-                name, description="Grades speech from raw audio. An aid to a clinician."
+                name, {key: report[key] for key in ("study", "aetiology") if report.get(key)}, about
             )
         with mlflow.start_run(run_id):
             logged = _log_model(result, report, root)
-        development = report["development"]
-        tags = {"lock": lock, "macro_f1": f"{development['macro_f1']:.3f}", "data": view.data_kind(report)}
+        tags = {"lock": lock, "macro_f1": f"{report['development']['macro_f1']:.3f}", "data": view.data_kind(report)}
         created = self.client.create_model_version(
-            name, logged.model_uri, run_id, tags, description=view.summary(report), model_id=logged.model_id
+            name, logged.model_uri, run_id, tags, description=description, model_id=logged.model_id
         )
         return str(created.version)
+
+    def entries(self, alias: str) -> list[Entry]:
+        """speechgrade's registered models."""
+        return [
+            Entry(
+                model.name,
+                model.tags["study"],
+                model.tags.get("aetiology", ""),
+                (found := model.aliases.get(alias)) and str(found),
+            )
+            for model in self.client.search_registered_models("tags.study LIKE '%'", max_results=1000)
+        ]
 
     def alias(self, name: str, alias: str) -> Any:
         """The version that has an alias, or None."""
@@ -94,17 +126,16 @@ class Registry:
     def describe_decision(self, name: str, decision: Record) -> None:
         """Show on a version when it was promoted, or which gates it failed."""
         if version := self._version(name, decision["lock"]):
-            failed = [gate["name"] for gate in decision["gates"] if not gate["passed"]]
-            self.client.set_model_version_tag(
-                name, version, "gates", f"failed {', '.join(failed)}" if failed else "passed"
-            )
+            failed = ", ".join(gate["name"] for gate in decision["gates"] if not gate["passed"])
+            outcome = "restored by a rollback" if decision["outcome"] == ROLLED_BACK else decision["outcome"]
+            self.client.set_model_version_tag(name, version, "decision", outcome + f": failed {failed}" * bool(failed))
             if decision["promoted"]:
                 self.client.set_model_version_tag(name, version, "promoted", decision["time"])
 
     @contextmanager
-    def fetch(self, uri: str) -> Iterator[tuple[Path, str]]:
+    def fetch(self, uri: str) -> Iterator[tuple[Path, Any]]:
         """The folder of the locked model at `models:/NAME@ALIAS` or `models:/NAME/VERSION`, and its version."""
-        reference = uri.removeprefix("models:/")
+        reference = uri.removeprefix(MODELS)
         name, mark, wanted = reference.partition("@" if "@" in reference else "/")
         if reference == uri or not wanted or (mark == "/" and not wanted.isdigit()):
             raise UsageError(f"A model is named models:/STUDY@champion or models:/STUDY/VERSION, not {uri}.")
@@ -127,7 +158,7 @@ class Registry:
                 raise SpeechgradeError(
                     f"Version {version.version} of '{name}' holds another model than was registered."
                 )
-            yield folder, str(version.version)
+            yield folder, version
 
     def _version(self, name: str, lock: str) -> str | None:
         found = self.client.search_model_versions(f"name = '{name}' AND tags.lock = '{lock}'")
@@ -170,13 +201,19 @@ class Registry:
             mlflow.set_tag("complete", "true")
         return str(run.info.run_id)
 
-    def _log(self, run: Any, params: dict[str, object], metrics: dict[str, float | None]) -> None:
-        measured = [Metric(key, value, run.info.start_time, 0) for key, value in metrics.items() if value is not None]
+    def _log(self, run: Any, params: dict[str, object], metrics: view.Metrics) -> None:
+        """A list is a curve, with a value for each step."""
+        measured = [
+            Metric(key, value, run.info.start_time + step, step)
+            for key, values in metrics.items()
+            for step, value in enumerate(values if isinstance(values, list) else [values])
+            if value is not None
+        ]
         self.client.log_batch(run.info.run_id, measured, [Param(key, str(value)) for key, value in params.items()])
 
 
 def _log_model(result: Result, report: Record, root: Path) -> Any:
-    optional = [ColSpec("string", name, required=False) for name in ("visit", "corpus")]
+    optional = [ColSpec("string", name, required=False) for name in ("visit", "corpus", "aetiology")]
     optional += [ColSpec("double", name, required=False) for name in ("start", "end")]
     optional += [ColSpec("long", "channel", required=False)]
     description = read_record(result.model / DESCRIPTION)
@@ -191,12 +228,10 @@ def _log_model(result: Result, report: Record, root: Path) -> Any:
         folder = Path(shutil.copytree(result.model, Path(scratch, "model")))
         encoder = description["encoder"]
         # A hub's model is named by its commit. A folder may change or be out of reach, so the model takes a copy.
-        if encoder["revision"] is None and encoder["name"] != LOG_MEL:
-            (folder / ENCODER_FOLDER).mkdir()
-            for file in find_checkpoint(str(root / Path(encoder["name"]).expanduser())).files:
-                shutil.copyfile(file, folder / ENCODER_FOLDER / file.name)
+        if encoder["revision"] is None and encoder["name"] != LOG_MEL and not (folder / ENCODER_FOLDER).exists():
+            find_checkpoint(str(root / Path(encoder["name"]).expanduser())).copy_to(folder / ENCODER_FOLDER)
         return mlflow.pyfunc.log_model(
-            name=report["study"],
+            name=result.name,
             python_model=str(Path(__file__).with_name("pyfunc.py")),
             artifacts={"model": str(folder)},
             code_paths=[str(Path(speechgrade.__file__).parent)],

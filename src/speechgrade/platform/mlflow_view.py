@@ -1,6 +1,7 @@
 """How a result is named and laid out in MLflow, so that runs compare well there."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
@@ -8,6 +9,8 @@ from speechgrade.core.files import Record
 from speechgrade.core.metrics import METRICS, REGRESSION_METRICS
 from speechgrade.core.report import wording
 from speechgrade.core.report.wording import SIDES
+
+Metrics = Mapping[str, float | list[float | None] | None]
 
 COLUMNS = {
     "metrics": ["development/macro_f1", "development/qwk", "held_out/macro_f1"],
@@ -33,25 +36,33 @@ def data_kind(report: Record) -> str:
 def run_name(report: Record) -> str:
     """A narrow column shows only the start, so what tells runs apart comes first."""
     prefix = "SYNTHETIC " if report["synthetic"] else ""
-    return f"{prefix}{report['lineage']['lock'][:6]} {report['settings']['classifier']} {Path(report['encoder']).name}"
+    kind = report.get("aetiology") or report["settings"]["classifier"]
+    return f"{prefix}{report['lineage']['lock'][:6]} {kind} {Path(report['encoder']).name}"
 
 
 def summary(report: Record) -> str:
     development = report["development"]
     return (
         "SYNTHETIC DATA: not a clinical result. " if report["synthetic"] else ""
-    ) + f"Nested macro-F1 {development['macro_f1']:.3f} on {development['patients']} development patients."
+    ) + f"Macro-F1 {development['macro_f1']:.3f} on {development['patients']} development patients."
 
 
 def params(report: Record) -> dict[str, object]:
     settings = report["settings"]
+    if "runs" in report:
+        own = {key: report[key] for key in ("encoder", "aetiology", "development_speakers")} | settings["training"]
+        own |= {key: settings[key] for key in ("classifier", "aggregation")}
+    else:
+        own = model_params(settings | {key: report[key] for key in ("encoder", "model")})
+        own |= {
+            "precision": settings["precision"],
+            "folds": settings["folds"]["count"],
+            "fold_seed": settings["folds"]["seed"],
+        }
     return {
-        **model_params(settings | {key: report[key] for key in ("encoder", "model")}),
-        "precision": settings["precision"],
+        **own,
         "tasks": len(settings["tasks"]),
         "labels": ", ".join(report["labels"]),
-        "folds": settings["folds"]["count"],
-        "fold_seed": settings["folds"]["seed"],
         **{f"{side}_patients": report[side]["patients"] if report[side] else 0 for side in SIDES},
     }
 
@@ -78,18 +89,50 @@ def model_metrics(model: Record) -> dict[str, float | None]:
         if test := scores.get("versus"):
             gap = test["difference"]["macro_f1"]
             values |= {f"{side}_versus/macro_f1_difference": gap, f"{side}_versus/holm_p": test["holm_p"]}
-    return values | {f"folds/macro_f1_{fold['fold']}": fold.get("macro_f1") for fold in model["folds"]}
+    return values | {f"folds/macro_f1_{fold['fold']}": fold.get("macro_f1") for fold in model.get("folds", [])}
 
 
-def metrics(report: Record) -> dict[str, float | None]:
+def metrics(report: Record) -> Metrics:
     values = model_metrics(report) | {
-        f"shortcuts/{_plain(row['factor'])}": row["macro_f1"] for row in report["shortcuts"]
+        f"shortcuts/{_plain(row['factor'])}": row["macro_f1"] for row in report["shortcuts"] or []
     }
+    if "runs" in report:
+        split, arms = report["comparison"]["split"], report["comparison"]["arms"]
+        scores = {
+            f"{split}_{u}s/{arm['arm']}_{arm['probe']}": arm[u]["macro_f1"]
+            for arm in arms
+            for u in ("utterance", "speaker")
+        }
+        return values | scores
     return values | {"permutation/p": report["permutation"] and report["permutation"]["p"]}
 
 
-def children(report: Record) -> list[tuple[str, dict[str, object], dict[str, float | None]]]:
-    """The name, parameters and metrics of each nested run: the arms, the repeats and the learning curve."""
+def children(report: Record) -> list[tuple[str, dict[str, object], Metrics]]:
+    """The name, parameters and metrics of each nested run."""
+    prefix, runs = (
+        "SYNTHETIC " if report["synthetic"] else "",
+        _trainings(report) if "runs" in report else _arms(report),
+    )
+    return [(prefix + name, given, measured) for name, given, measured in runs]
+
+
+def _trainings(report: Record) -> list[tuple[str, dict[str, object], Metrics]]:
+    """Each encoder's curves, with a step an epoch: those of its stage 1, then of its own stages."""
+    runs: list[tuple[str, dict[str, object], Metrics]] = []
+    for each in report["runs"]:
+        curves = {
+            f"{part}/{name}": [point[key] for point in each[source]]
+            for part, source in (("stage_1", "start"), ("stages_2_3", "curve"))
+            for name, key in (("loss", "loss"), ("validation_macro_f1", "macro_f1"))
+        }
+        stages = " ".join(point["stage"] for point in each["curve"][1:])
+        runs.append((each["name"], each["run"] | {"feature_version": each["version"], "epochs": stages}, curves))
+    return runs
+
+
+def _arms(report: Record) -> list[tuple[str, dict[str, object], Metrics]]:
+    """The arms, the repeats and the learning curve."""
+    runs: list[tuple[str, dict[str, object], Metrics]]
     runs = [(arm["name"], model_params(arm), model_metrics(arm)) for arm in report["arms"]]
     for key in ("repeats", "pooled_repeats"):
         if repeats := report[key]:
@@ -98,8 +141,7 @@ def children(report: Record) -> list[tuple[str, dict[str, object], dict[str, flo
             runs.append((key, {"repeats": len(repeats["runs"])}, {**means, **each}))
     if curve := report["learning_curve"]:
         runs.append(("learning_curve", {}, {f"learning_curve/{p['patients']:04}": fmean(p["macro_f1"]) for p in curve}))
-    prefix = "SYNTHETIC " if report["synthetic"] else ""
-    return [(prefix + name, given, measured) for name, given, measured in runs]
+    return runs
 
 
 def _plain(name: str) -> str:

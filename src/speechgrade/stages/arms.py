@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import pyarrow.parquet as pq
+import pandas as pd
 from numpy.typing import NDArray
 
 from speechgrade.core.errors import IntegrityError
@@ -99,7 +99,8 @@ def spectrograms(study: StudyPaths, visits: Sequence[Record]) -> list[list[NDArr
     from speechgrade.stages.embed import stored_recordings
 
     found: dict[tuple[str, str], list[NDArray[np.float32]]] = {(each["patient"], each["visit"]): [] for each in visits}
-    rows = [row for row in pq.read_table(study.recordings).to_pylist() if (row["patient"], row["visit"]) in found]
-    for row, frames in zip(rows, Encoder(LOG_MEL).frames(waveforms(stored_recordings(study, rows))), strict=True):
-        found[row["patient"], row["visit"]].append(frames)
+    rows = pd.read_parquet(study.recordings).merge(pd.DataFrame(list(found), columns=["patient", "visit"]))
+    frames = Encoder(LOG_MEL).frames(waveforms(stored_recordings(study, rows)))
+    for patient, visit, own in zip(rows["patient"], rows["visit"], frames, strict=True):
+        found[patient, visit].append(own)
     return list(found.values())

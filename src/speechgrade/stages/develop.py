@@ -41,6 +41,7 @@ def run(study: StudyPaths) -> None:
         seen=seen_marks(training.names, training.data_version),
         uncertainty=uncertainty.Uncertainty(nested.final.temperature, thresholds, **settings.uncertainty.model_dump()),
         classifier=classifier,
+        average=training.blocks([specs[layer].version for layer in shares]).mean(0, np.float64).astype(np.float32),
     )
     refitted = classifier.logits(np.hstack([layers[layer] for layer in shares])).argmax(1)
     rows = prediction_rows(training.patients, model.grades(nested.probabilities))

@@ -6,12 +6,11 @@ import numpy as np
 
 from speechgrade.core import metrics
 from speechgrade.core.analysis import replacement, stability
-from speechgrade.core.files import Record, digest, read_record, write_record
+from speechgrade.core.files import Record, read_record, write_record
 from speechgrade.core.learning.classifier import Classifier
 from speechgrade.core.learning.heads import softmax
 from speechgrade.core.learning.results import candidate
 from speechgrade.core.learning.search import Job, fit_classifier
-from speechgrade.core.ledger import describe_look
 from speechgrade.core.lock import verify_lock
 from speechgrade.core.metrics import Codes, Floats
 from speechgrade.core.model import Model
@@ -19,7 +18,7 @@ from speechgrade.core.predictions import label_codes, prediction_rows
 from speechgrade.core.splits import ZERO_SHOT
 from speechgrade.core.visits import Blocks, aggregate
 from speechgrade.core.workspace import StudyPaths
-from speechgrade.stages import arms
+from speechgrade.stages import arms, looks
 from speechgrade.stages.training import TrainingSet
 
 if TYPE_CHECKING:
@@ -29,15 +28,12 @@ if TYPE_CHECKING:
 def run(study: StudyPaths) -> None:
     model, lock, training = Model.load(study.model), verify_lock(study.model)["lock"], TrainingSet(study)
     locked, unseen = arms.load(study, model.declared), read_record(study.held_out_patients)
-    evaluation: Record = dict.fromkeys(("look", "summary", "pooled_repeats"))
-    evaluation |= {"looks": 0, "predictions": [], "arms": {}, ZERO_SHOT: {}}
-    if everyone := unseen["patients"] + [patient for corpus in unseen[ZERO_SHOT].values() for patient in corpus]:
-        names, ledger = [patient["patient"] for patient in everyone], study.workspace.ledger
-        model.require_unseen(names)
-        look = describe_look(study.name, lock, digest(everyone), names, study.workspace.ledger_key.read_bytes().strip())
-        # Before the look, so that no failure can leave one uncounted.
-        ledger.enter(look)
-        evaluation |= {"look": look, "looks": ledger.most_looks(look)}
+    evaluation: Record = dict.fromkeys(("summary", "pooled_repeats"))
+    evaluation |= {"predictions": [], "arms": {}, ZERO_SHOT: {}}
+    everyone = unseen["patients"] + [patient for corpus in unseen[ZERO_SHOT].values() for patient in corpus]
+    evaluation |= looks.take(study, [model], lock, everyone)
+    if not evaluation["look"]:
+        unseen = {"patients": [], ZERO_SHOT: {}}
     for corpus, patients in unseen[ZERO_SHOT].items():
         evaluation[ZERO_SHOT][corpus] = _graded(
             model, patients, _examples(study, patients).blocks(model.versions, model.tasks)

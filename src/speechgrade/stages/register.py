@@ -7,40 +7,61 @@ workspace gets a true registry. While nothing has changed, it needs the standard
 from collections.abc import Callable
 from pathlib import Path
 
-from speechgrade.core.errors import IntegrityError
-from speechgrade.core.files import Record, digest, file_digest, read_record, read_record_or_empty, short, write_record
-from speechgrade.core.lock import verify_lock
+from speechgrade.core.card import model_card
+from speechgrade.core.files import Record, digest, file_digest, read_record, read_record_or_empty, write_record
+from speechgrade.core.lock import LOCK, verify_lock
 from speechgrade.core.progress import say
-from speechgrade.core.workspace import StudyPaths
+from speechgrade.core.workspace import ModelPaths, Result, StudyPaths
 from speechgrade.platform import mlflow_store
 from speechgrade.stages import lock
 
 
 def run(study: StudyPaths) -> None:
-    workspace, record = study.workspace, verify_lock(study.model)
     # These were written by stages that DVC may have skipped.
-    lock.keep(study, record)
-    workspace.ledger.restore()
+    for model in study.models():
+        lock.keep(study, verify_lock(model.result.model))
     if look := read_record(study.evaluation)["look"]:
-        workspace.ledger.enter(look)
+        study.workspace.ledger.enter(look)
+    follow(study)
 
-    champion, settings = study.champion(), record["settings"]
-    versions = sorted({tuple(each["layer_versions"]) for each in (study.result.metrics["lineage"], champion) if each})
+
+def follow(study: StudyPaths) -> None:
+    """This also works after a run that failed, when a rollback may be needed most."""
+    workspace, models = study.workspace, study.every_model()
+    workspace.ledger.restore()
 
     def registry_state() -> list[object]:
-        store = mlflow_store.shared_uri() or mlflow_store.aliases(workspace, study.name)
-        return [store, file_digest(study.reports / "metrics.json"), study.decisions()]
+        stores = [mlflow_store.shared_uri() or mlflow_store.aliases(workspace, model.name) for model in models]
+        looks = sorted(path.name for path in workspace.ledger.folder.glob("*.json"))
+        return [stores, _digests(study.reports / "metrics.json"), [model.decisions() for model in models], looks]
 
     def features_state() -> list[object]:
-        sources = [study.recordings, study.visits, study.feature_index, *sorted(workspace.feast_repo.glob("*.*"))]
+        sources = [study.recordings, study.visits, study.feature_index, study.profiles / "profiles.parquet"]
+        served = [read_record(result.model / LOCK)["lock"] for model in models for result in model.served()]
         stores = sorted(path.name for path in workspace.feast.glob("*.db"))
-        return [stores, [file_digest(path) for path in sources], versions, settings["tasks"], settings["aggregation"]]
+        return [stores, _digests(*sources, *sorted(workspace.feast_repo.glob("*.*"))), sorted(set(served))]
 
-    _when_changed(study, workspace.mlflow, registry_state, lambda: _sync_mlflow(study, record["lock"], champion))
-    _when_changed(study, workspace.feast, features_state, lambda: _sync_features(study, settings, versions))
+    def sync_features() -> None:
+        from speechgrade.stages.online import sync
+
+        sync(study, [result.model for model in models for result in model.served()])
+
+    # First, so that a server which follows an alias finds that model's patients online.
+    if study.visits.exists() and study.feature_index.exists():
+        _when_changed(study, workspace.feast, features_state, sync_features)
+    _when_changed(study, workspace.mlflow, registry_state, lambda: [*map(_sync_mlflow, models)])
 
 
-def _when_changed(study: StudyPaths, store: Path, state: Callable[[], object], sync: Callable[[], None]) -> None:
+def card(model: ModelPaths, result: Result) -> str:
+    report = result.metrics
+    return model_card(report, model.decisions(), model.study.workspace.ledger.looks_beside(report["lineage"]["look"]))
+
+
+def _digests(*paths: Path) -> list[str]:
+    return [file_digest(path) for path in paths if path.is_file()]
+
+
+def _when_changed(study: StudyPaths, store: Path, state: Callable[[], object], sync: Callable[[], object]) -> None:
     def now() -> Record:
         return {"state": digest([str(study.workspace.root), state()])}
 
@@ -52,40 +73,25 @@ def _when_changed(study: StudyPaths, store: Path, state: Callable[[], object], s
         write_record(memo, now())
 
 
-def _sync_mlflow(study: StudyPaths, lock: str, champion: Record | None) -> None:
+def _sync_mlflow(model: ModelPaths) -> None:
     from speechgrade.platform.mlflow import CHALLENGER, CHAMPION, connect
 
-    name, root = study.name, study.workspace.root
-    with connect(study.workspace) as registry:
-        crowned = None
-        if champion:
-            result = study.result if champion["lock"] == lock else study.archived(champion["lock"])
-            if not result.model.exists():
-                raise IntegrityError(
-                    f"The champion, {short(champion['lock'])}, is not in registry/champions. Run `dvc pull`."
-                )
-            crowned = registry.register(result, root)
-        current = registry.register(study.result, root)
-        for decision in {decision["lock"]: decision for decision in study.decisions()}.values():
+    name, workspace, champion = model.name, model.study.workspace, model.champion()
+    with connect(workspace) as registry:
+
+        def entered(result: Result) -> str:
+            return registry.register(result, workspace.root, card(model, result))
+
+        crowned = champion and entered(model.find(champion["lock"]))
+        current = entered(model.result) if model.result.intact else crowned
+        if not current:
+            return
+        decisions = model.decisions()
+        for decision in decisions:
             registry.describe_decision(name, decision)
-        held = registry.alias(name, CHAMPION)
+        held, changed = registry.alias(name, CHAMPION), max((d["time"] for d in decisions if d["promoted"]), default="")
         # A shared server may know of a later promotion than this clone does.
-        behind = mlflow_store.shared_uri() and held and held.tags.get("promoted", "") > (champion or {}).get("time", "")
-        if not behind:
-            registry.set_alias(name, CHAMPION, crowned)
+        if not (mlflow_store.shared_uri() and held and held.tags.get("promoted", "") > changed):
+            registry.set_alias(name, CHAMPION, crowned or None)
         registry.set_alias(name, CHALLENGER, None if current == crowned else current)
     say(f"Version {current} of model '{name}' is @{CHAMPION if current == crowned else CHALLENGER}.")
-
-
-def _sync_features(study: StudyPaths, settings: Record, versions: list[tuple[str, ...]]) -> None:
-    from speechgrade.core import tables
-    from speechgrade.core.cache import Cache
-    from speechgrade.stages.examples import Examples
-
-    index = {table["version"]: study.features / table["file"] for table in read_record(study.feature_index)["tables"]}
-    with Cache(study.workspace.cache) as cache:
-        for version, path in index.items():
-            tables.restore(path, version, cache)
-    latest = {visit["patient"]: visit for visit in read_record(study.visits)["visits"] if not visit["missing"]}
-    online = [each for each in versions if set(each) <= index.keys()]
-    Examples(study, list(latest.values())).materialise(online, settings["tasks"], settings["aggregation"])

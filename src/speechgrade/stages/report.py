@@ -2,19 +2,19 @@
 
 from collections import Counter
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 
 from speechgrade.core import comparison, details, metrics
 from speechgrade.core.analysis import cohort, replacement
-from speechgrade.core.files import Record, atomic, read_record, write_record, write_text
+from speechgrade.core.files import Record, read_record, write_record
+from speechgrade.core.flow import ends
 from speechgrade.core.learning.recipes import REGRESSION
 from speechgrade.core.lock import verify_lock
-from speechgrade.core.model import Model, input_version
-from speechgrade.core.pages import render
+from speechgrade.core.model import Model, lineage
 from speechgrade.core.predictions import label_codes
-from speechgrade.core.report import drawing, figures, prose
+from speechgrade.core.report import figures, prose
+from speechgrade.core.report.publishing import marks, publish
 from speechgrade.core.report.tables import tabulate
 from speechgrade.core.sheets import write_csv
 from speechgrade.core.splits import DEVELOPMENT, HELD_OUT, ZERO_SHOT
@@ -34,6 +34,7 @@ def run(study: StudyPaths) -> None:
     patients = {side: read_record(path)["patients"] for side, path in files.items()}
     shown = HELD_OUT if predictions[HELD_OUT] else DEVELOPMENT
     ranking = evaluation["task_effects"] and _add_task_effects(predictions[shown], evaluation["task_effects"], model)
+    patients[HELD_OUT] *= bool(predictions[HELD_OUT])
     graded = predictions | {ZERO_SHOT: [row for each in evaluation[ZERO_SHOT].values() for row in each["predictions"]]}
     raters = Study.read(study.settings).analyses.raters
     report = {
@@ -42,10 +43,11 @@ def run(study: StudyPaths) -> None:
         "labels": model.labels,
         DEVELOPMENT: development["summary"],
         HELD_OUT: evaluation["summary"],
-        "looks": evaluation["looks"],
+        **{key: evaluation[key] for key in ("looks", "unscored")},
         ZERO_SHOT: {corpus: each["summary"] for corpus, each in evaluation[ZERO_SHOT].items()},
         "cohort": _cohort(visits, graded, model.labels),
-        "flow": validated["flow"] + _ends(visits, graded),
+        "flow": validated["flow"]
+        + ends(visits, {side: [row["speaker"] for row in rows] for side, rows in graded.items()}),
         "quality": validated["quality"],
         "corpora": cohort.corpora([visit["details"] for visit in visits if visit["used"]]),
         "demographics": cohort.demographics(patients),
@@ -58,26 +60,20 @@ def run(study: StudyPaths) -> None:
         **read_record(study.audit),
         "pooled_repeats": evaluation["pooled_repeats"],
         "settings": model.settings,
-        "lineage": {
-            "lock": verify_lock(study.model)["lock"],
-            "data_version": model.data_version,
-            "feature_version": input_version(model.versions),
-            "layer_versions": model.versions,
-            "encoder_revision": model.encoder["revision"],
-            "look": evaluation["look"] and evaluation["look"]["look"],
-        },
+        "name": study.name,
+        "lineage": lineage(model, verify_lock(study.model)["lock"], evaluation["look"]),
     }
     report["verdict"] = {
         "headline": prose.headline(report),
         "findings": prose.findings(report),
         "cautions": prose.cautions(report),
     }
-    marks = {"data": "synthetic"} if model.synthetic else {}
-    _publish(report, predictions[shown], marks, study.reports)
-
+    more = {"methods": prose.methods(report), "most_cases": figures.MOST_CASES}
+    publish("report.html", report, tabulate(report), figures.makers(report, predictions[shown]), study.reports, **more)
     columns = {visit["patient"]: visit["details"]["columns"] for visit in visits if visit["used"]}
     rows = [
-        (own := {**row, "split": side, **marks}) | {k: v for k, v in columns[row["speaker"]].items() if k not in own}
+        (own := {**row, "split": side, **marks(report)})
+        | {k: v for k, v in columns[row["speaker"]].items() if k not in own}
         for side, each in graded.items()
         for row in each
     ]
@@ -85,19 +81,6 @@ def run(study: StudyPaths) -> None:
     incomplete = [{**v, "speaker": v["patient"], "missing": ", ".join(v["missing"])} for v in visits if v["missing"]]
     write_csv(study.reports / "set_aside.csv", ["speaker", "visit", "label", "missing"], incomplete)
     write_record(study.reports / "metrics.json", report)
-
-
-def _publish(report: Record, shown: list[Record], marks: Record, folder: Path) -> None:
-    tables = tabulate(report)
-    with atomic(folder / "tables") as draft:
-        for name, table in tables.items():
-            table.save(draft / f"{name}.csv", marks)
-    with atomic(folder / "figures") as draft:
-        draft.mkdir()
-        drawn = drawing.save_all(figures.makers(report, shown), draft, synthetic=report["synthetic"])
-    parts = {"tables": tables, "figures": drawn, "methods": prose.methods(report), "most_cases": figures.MOST_CASES}
-    page = render("report.html", **report, **report["verdict"], **parts, font=drawing.embedded_font(str(report)))
-    write_text(folder / "report.html", page)
 
 
 def _add_task_effects(rows: list[Record], effects: list[list[float]], model: Model) -> list[Record]:
@@ -144,17 +127,3 @@ def _cohort(visits: list[Record], predictions: Sides, labels: list[str]) -> Reco
     counts = {side: Counter(row["label"] for row in rows) for side, rows in predictions.items()}
     counts["set_aside"] = Counter(visit["label"] for visit in visits if visit["missing"])
     return {group: {label: each[label] for label in labels} for group, each in counts.items()}
-
-
-def _ends(visits: list[Record], graded: Sides) -> list[Record]:
-    """The last steps of the cohort's flow."""
-    recordings = {visit["patient"]: len(visit["audio"]) for visit in visits if visit["used"]}
-    return [
-        {
-            "step": f"Used: {side.replace('_', ' ')}",
-            "recordings": sum(recordings[row["speaker"]] for row in rows),
-            "patients": dict(Counter(row["label"] for row in rows)),
-        }
-        for side, rows in graded.items()
-        if rows
-    ]

@@ -1,9 +1,10 @@
 """Checks the feature tables, and gets the development patients' rows from Feast, for the stages that train."""
 
+import json
 import shutil
 
-import numpy as np
 import pandas as pd
+from safetensors.numpy import save_file
 
 from speechgrade.core.errors import ManifestError
 from speechgrade.core.feature_checks import feature_checks, table_faults
@@ -18,12 +19,19 @@ from speechgrade.stages.examples import Examples
 def run(study: StudyPaths) -> None:
     tasks, tables = Study.read(study.settings).tasks, read_record(study.feature_index)["tables"]
     _check_tables(study, tables)
-    examples = Examples(study, read_record(study.development_patients)["patients"])
+    patients = read_record(study.development_patients)["patients"]
+    # Each file says whose features it holds, so that `forget` can tell.
+    examples, whose = (
+        Examples(study, patients, kept=0),
+        {"patients": json.dumps([each["patient"] for each in patients])},
+    )
     with atomic(study.training) as draft:
         draft.mkdir()
         shutil.copyfile(study.feature_index, draft / study.feature_index.name)
         for table in progress(tables, "Reading features", len(tables), "tables"):
-            np.save(draft / f"{table['version']}.npy", examples.blocks([table["version"]], tasks))
+            save_file(
+                {"blocks": examples.blocks([table["version"]], tasks)}, draft / f"{table['version']}.safetensors", whose
+            )
 
 
 def _check_tables(study: StudyPaths, tables: list[Record]) -> None:

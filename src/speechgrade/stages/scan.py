@@ -3,10 +3,11 @@
 This runs on every `dvc repro`. While no file has changed, it needs the standard library alone.
 """
 
+import os
 from pathlib import Path
 
 from speechgrade.core.files import Record, file_digest, read_record_or_empty, signature, write_record
-from speechgrade.core.workspace import StudyPaths
+from speechgrade.core.workspace import LOOK_VARIABLE, StudyPaths
 
 
 def run(study: StudyPaths) -> None:
@@ -19,13 +20,14 @@ def run(study: StudyPaths) -> None:
         write_record(memo_path, memo)
     write_record(study.inventory, memo["inventory"])
     write_record(study.encoder_files, memo["encoder"])
+    write_record(study.look, {"allowed": os.environ.get(LOOK_VARIABLE) != "no"})
 
 
 def _scan(study: StudyPaths) -> Record:
     from speechgrade.core.audio import MAX_BYTES
     from speechgrade.core.cache import Cache
+    from speechgrade.core.contrastive.settings import ContrastiveStudy, read_study
     from speechgrade.core.manifest import read_manifest
-    from speechgrade.core.study import Study
 
     watched: dict[str, str] = {}
 
@@ -34,12 +36,20 @@ def _scan(study: StudyPaths) -> Record:
         watched.update({str(path): signature(path) for path in paths})
 
     watch(study.workspace.code, study.settings, study.source, source := study.manifest())
-    encoders = Study.read(study.settings).encoders
-    folders = {encoder.name: study.workspace.root / Path(encoder.name).expanduser() for encoder in encoders}
+    encoders = (settings := read_study(study.settings)).encoders
+    folders = {encoder.name: study.workspace.root / Path(encoder.source).expanduser() for encoder in encoders}
+    for encoder in encoders:
+        if encoder.source != encoder.name and not folders[encoder.name].exists():
+            from speechgrade.platform.mlflow import copy_encoder
+
+            copy_encoder(encoder.name, study.workspace, folders[encoder.name])
     reading = study.reading()
     watch(*filter(None, [reading.patients]))
     manifest = read_manifest(source, reading)
-    audio = {path: manifest.file(path) for path in manifest.table["path"] if path}
+    paths = manifest.table["path"].tolist()
+    if isinstance(settings, ContrastiveStudy):
+        paths += manifest.column("alignment").tolist()
+    audio = {path: manifest.file(path) for path in paths if path}
     files = {name: sorted(folder.iterdir()) for name, folder in folders.items() if folder.is_dir()}
     weights = [file for each in files.values() for file in each]
     watch(*folders.values(), *weights, *audio.values())

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from safetensors.numpy import load_file
 
 from speechgrade.core.encoders.spec import FeatureSpec
 from speechgrade.core.files import Record, digest, read_record
@@ -33,13 +34,16 @@ class TrainingSet:
         specs = {
             t["spec"]["layer"]: FeatureSpec(**t["spec"]) for t in self.index["tables"] if t["encoder"] == encoder.key
         }
-        return {layer: specs[layer] for layer in encoder.candidates(self.index["encoders"][encoder.key]["depth"])}
+        about = self.index["encoders"][encoder.key]
+        return {layer: specs[layer] for layer in encoder.candidates(about["depth"], trained=about["trained"])}
 
     def versions(self, encoder: EncoderSettings) -> list[str]:
         return [spec.version for spec in self.specs(encoder).values()]
 
     def blocks(self, versions: Sequence[str]) -> Blocks:
-        return np.concatenate([np.load(self.study.training / f"{version}.npy") for version in versions], axis=1)
+        return np.concatenate(
+            [load_file(self.study.training / f"{version}.safetensors")["blocks"] for version in versions], axis=1
+        )
 
     def layers(self, plan: Plan) -> Layers:
         return {

@@ -1,7 +1,7 @@
 """Checks a study's manifest, and lists its visits, their recordings, and what was left out."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
@@ -9,25 +9,27 @@ from typing import get_args
 import pandas as pd
 
 from speechgrade.core.cache import Cache
-from speechgrade.core.errors import DataError, ManifestError, count
+from speechgrade.core.contrastive.settings import ContrastiveStudy, read_study
+from speechgrade.core.errors import DataError, Flaw, ManifestError, count
 from speechgrade.core.files import Record, atomic, digest, write_record
 from speechgrade.core.flow import cohort_flow, shown_reasons
 from speechgrade.core.manifest import column, read_manifest, respell
 from speechgrade.core.progress import say
 from speechgrade.core.sheets import write_csv
-from speechgrade.core.splits import SIDES
-from speechgrade.core.study import Flaw, Study
+from speechgrade.core.study import BaseStudy
 from speechgrade.core.visits import Visit, patient_names
 from speechgrade.core.workspace import StudyPaths
 from speechgrade.stages.validation import Validation, check
 
+# What a contrastive study needs to know of each recording.
+SPOKEN = ("speaker", "corpus", "language", "transcript", "alignment")
+
 
 def run(study: StudyPaths) -> None:
-    settings = Study.read(study.settings)
+    settings, manifest = read_study(study.settings), read_manifest(study.manifest(), study.reading())
+    contrastive = isinstance(settings, ContrastiveStudy)
     with Cache(study.workspace.cache) as cache:
-        found = check(
-            read_manifest(study.manifest(), study.reading()), cache, settings.labels, settings, study.data_docs
-        )
+        found = check(manifest, cache, settings.labels, settings, study.data_docs, unlabelled=contrastive)
     if found.faults:
         raise ManifestError(
             found.manifest.source, found.faults, f"Data Docs: reports/{study.name}/data_docs/index.html"
@@ -47,11 +49,12 @@ def run(study: StudyPaths) -> None:
         )
     for note in found.remarks():
         say(note)
-    _write_recordings(study.recordings, found)
-    tasks, pseudo = found.table["task"].to_dict(), set(found.table.index[found.table["label_source"] == "pseudo"])
+    _write_recordings(study.recordings, found, SPOKEN if contrastive else ())
+    # Under cross-validation every development patient is in some validation fold, where a pseudo-label may never be.
+    pseudo = set() if contrastive else set(found.table.index[found.table["label_source"] == "pseudo"])
+    tasks, aetiologies = found.table["task"].to_dict(), manifest.column("aetiology").to_dict()
     visits, used = [], dict[str, Visit]()
     for visit in sorted(found.visits, key=lambda visit: visit.patient):
-        # Every development patient is in some validation fold, where a pseudo-label may never be.
         if not visit.missing and pseudo.isdisjoint(visit.rows):
             used.setdefault(visit.patient, visit)
         visits.append(
@@ -59,7 +62,8 @@ def run(study: StudyPaths) -> None:
                 "patient": visit.patient,
                 "visit": visit.name,
                 "label": found.cell(visit, "label"),
-                "side": SIDES.get(found.cell(visit, "split")),
+                "split": found.cell(visit, "split"),
+                "aetiology": aetiologies[visit.first_row],
                 "missing": visit.missing,
                 "used": (first := used.get(visit.patient) is visit),
                 "details": found.details(visit) if first else None,
@@ -71,7 +75,7 @@ def run(study: StudyPaths) -> None:
     say(f"Valid: {count(len(found.table), 'recording')} of {count(len(patients), 'patient')}.")
 
 
-def _flow(found: Validation, settings: Study, used: Iterable[Visit], pseudo: set[int]) -> list[Record]:
+def _flow(found: Validation, settings: BaseStudy, used: Iterable[Visit], pseudo: set[int]) -> list[Record]:
     table, excluded = found.table, found.manifest.excluded
     reasons = "Excluded: " + shown_reasons(column(excluded, "exclude"), {*table["speaker"], *excluded["speaker"]})
     flawed = {flaw: [each.rows[0] for each in found.warnings if each.check == flaw] for flaw in settings.cohort.exclude}
@@ -91,7 +95,7 @@ def _flow(found: Validation, settings: Study, used: Iterable[Visit], pseudo: set
     return cohort_flow(fates, [*sorted(set(reasons)), *filter(None, steps), "In a later visit"])
 
 
-def _write_quality(study: StudyPaths, found: Validation, settings: Study) -> list[Record]:
+def _write_quality(study: StudyPaths, found: Validation, settings: BaseStudy) -> list[Record]:
     """A row for each warning. Returns how many recordings of each label have each flaw."""
     rows = [
         {"row": each.rows[0], "speaker": own["patient"], "label": own["label"], "flaw": each.check}
@@ -111,9 +115,9 @@ def _write_quality(study: StudyPaths, found: Validation, settings: Study) -> lis
     ]
 
 
-def _write_recordings(path: Path, found: Validation) -> None:
+def _write_recordings(path: Path, found: Validation, extra: Sequence[str]) -> None:
     """Without labels or row numbers, so that relabelling or sorting the manifest changes nothing here."""
-    rows = []
+    rows, cells = [], {name: found.manifest.column(name) for name in extra}
     for visit in found.complete:
         takes: Counter[str] = Counter()
         for row in sorted(visit.rows, key=lambda row: found.audio.recordings[row].audio):
@@ -130,6 +134,7 @@ def _write_recordings(path: Path, found: Validation) -> None:
                     "path": found.table.at[row, "path"],
                     "file_hash": recording.file_hash,
                     **asdict(recording.segment),
+                    **{name: values[row] for name, values in cells.items()},
                 }
             )
     if not rows:

@@ -18,7 +18,7 @@ from speechgrade.core.manifest import Manifest
 from speechgrade.core.quality import quality_warnings
 from speechgrade.core.recordings import Inspection, inspect
 from speechgrade.core.sheets import map_distinct
-from speechgrade.core.study import Study
+from speechgrade.core.study import BaseStudy
 from speechgrade.core.text import as_number, plain_number
 from speechgrade.core.visits import Visit, common_tasks, group_visits, identify, unused_task_notes
 from speechgrade.platform.expectations import run_checks
@@ -90,7 +90,7 @@ def check(
     manifest: Manifest,
     cache: Cache,
     labels: Sequence[str] = (),
-    settings: Study | None = None,
+    settings: BaseStudy | None = None,
     docs: Path | None = None,
     *,
     listen: bool = True,

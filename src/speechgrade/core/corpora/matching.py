@@ -9,13 +9,14 @@ import pandas as pd
 
 from speechgrade.core.corpora.severity import HEALTHY
 
+Unit = Literal["recordings", "speakers", "all"]
 OTHER_AETIOLOGY = "another aetiology"
 UNMATCHED = "a control in a language with no patient"
 SURPLUS = "a control beyond the largest severity class"
 
 
 def pool(
-    table: pd.DataFrame, aetiology: str | None, unit: Literal["recordings", "speakers"], seed: int
+    table: pd.DataFrame, aetiology: str | None, unit: Unit, seed: int, healthiest: str = "control"
 ) -> "pd.Series[str]":
     """Why each row is left out, or nothing. `table` has `patient`, `aetiology`, `language`, `label` and `split`.
 
@@ -30,10 +31,10 @@ def pool(
         patients, controls = rows[target[rows.index]], rows[healthy[rows.index]]
         matched = controls["language"].isin(patients["language"])
         reasons[controls.index[~matched]] = UNMATCHED
-        if split not in ("train", "validation") or patients.empty:
+        if split not in ("train", "validation") or patients.empty or unit == "all":
             continue
         counted = patients if unit == "recordings" else patients.drop_duplicates("patient")
-        graded = counted["label"][counted["label"] != "control"]
+        graded = counted["label"][~counted["label"].isin([healthiest, ""])]
         quotas = apportion(int(max(graded.value_counts(), default=0)), Counter(counted["language"]))
         for language, own in controls[matched].groupby("language"):
             reasons[own.index[~_sample(own["patient"], quotas[str(language)], unit, rng)]] = SURPLUS

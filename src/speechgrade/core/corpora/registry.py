@@ -18,7 +18,7 @@ from speechgrade.core.progress import say
 from speechgrade.core.reading import Reading
 from speechgrade.core.settings import Settings
 from speechgrade.core.sheets import map_distinct
-from speechgrade.core.splits import HELD_OUT, SIDES, ZERO_SHOT, assign_sides, split_name
+from speechgrade.core.splits import HELD_OUT, SIDES, ZERO_SHOT, assign_splits, split_name
 from speechgrade.core.study import Column, Name, Seed
 from speechgrade.core.visits import patient_names
 
@@ -49,7 +49,8 @@ class Registry(Settings):
     seed: Seed = 0
     validation: Share = 0.1
     test: Share = 0.1
-    controls: Literal["recordings", "speakers", "all"] = "speakers"
+    controls: matching.Unit = "speakers"
+    unlabelled: Literal["exclude", "keep"] = "exclude"
     corpora: Annotated[dict[Name, Corpus], Field(min_length=1)]
 
 
@@ -71,7 +72,8 @@ def combine(path: Path, aetiology: str | None, earlier: Mapping[str, str]) -> pd
         table["visit"] = visits.replace("", "1") if visits.any() else ""
     table["patient"] = patient_names(table)
     table["split"] = _split(table, registry, earlier)
-    table["exclude"] = table["exclude"].mask((table["exclude"] == "") & (table["label"] == ""), UNLABELLED)
+    if registry.unlabelled == "exclude":
+        table["exclude"] = table["exclude"].mask((table["exclude"] == "") & (table["label"] == ""), UNLABELLED)
     known, aetiology = sorted(set(table["aetiology"]) - {HEALTHY}), aetiology and aetiology.lower()
     if aetiology and aetiology not in known:
         raise UsageError(
@@ -79,12 +81,7 @@ def combine(path: Path, aetiology: str | None, earlier: Mapping[str, str]) -> pd
             f"{', '.join(known)}.{did_you_mean(aetiology, known)}"
         )
     usable = table[table["exclude"] == ""]
-    reasons = matching.pool(
-        usable, aetiology, "speakers" if registry.controls == "speakers" else "recordings", registry.seed
-    )
-    table.loc[usable.index, "exclude"] = (
-        reasons.replace(matching.SURPLUS, "") if registry.controls == "all" else reasons
-    )
+    table.loc[usable.index, "exclude"] = matching.pool(usable, aetiology, registry.controls, registry.seed)
     return table.drop(columns="patient")
 
 
@@ -156,11 +153,8 @@ def _split(table: pd.DataFrame, registry: Registry, earlier: Mapping[str, str]) 
         for patient in free["patient"]
     }
     strata = dict(zip(free["patient"], free["aetiology"] + "/" + free["language"] + "/" + free["label"], strict=True))
-    for name, share in (("test", registry.test), ("validation", registry.validation / (1 - registry.test))):
-        rest = {
-            p: stratum for p, stratum in strata.items() if p not in training and (name == "test" or sides[p] != "test")
-        }
-        known = {patient: HELD_OUT if sides[patient] == name else "" for patient in rest if sides[patient]}
-        sides |= {p: name for p, side in assign_sides(rest, known, share, registry.seed).items() if side == HELD_OUT}
+    free_strata = {patient: stratum for patient, stratum in strata.items() if patient not in training}
+    known = {patient: side for patient, side in sides.items() if side}
+    sides |= assign_splits(free_strata, known, registry.validation, registry.test, registry.seed)
     placed = map_distinct(table["patient"], lambda patient: sides.get(patient) or "train")
     return table["split"].where(table["split"] != "", placed)

@@ -1,11 +1,13 @@
 """Finds an encoder's files, on the hub or in a folder, and says what they hold without loading them."""
 
 import json
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from speechgrade.core.encoders.tuning import BASE_FOLDER, FILE, Tuning
 from speechgrade.core.errors import EncoderError
 from speechgrade.core.files import digest, file_digest
 from speechgrade.core.privacy import switch_off_usage_reporting
@@ -26,7 +28,13 @@ class Checkpoint:
     name: str
     folder: Path
     revision: str | None = None
-    """The hub's commit. None for a user's own folder."""
+    """The hub's commit. None for a user's own folder, and for a trained encoder."""
+    trained: Path | None = None
+    """The file whose weights replace some of those in `folder`."""
+
+    @cached_property
+    def tuning(self) -> Tuning | None:
+        return Tuning.read(self.trained) if self.trained else None
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -50,15 +58,22 @@ class Checkpoint:
                 return [self.folder / name for name in sorted(names)]
         return []
 
-    @property
-    def files(self) -> list[Path]:
-        """Everything that loading reads."""
-        names = (*SETTINGS_FILES, *(name for name in WEIGHT_FILES if name.endswith(".json")))
-        return [self.folder / name for name in names if (self.folder / name).is_file()] + self.weight_files
-
     @cached_property
     def fingerprint(self) -> str:
-        return digest([self.config, [file_digest(path) for path in self.weight_files]])
+        base = digest([self.config, [file_digest(path) for path in self.weight_files]])
+        if self.tuning and self.tuning.base_weights != base:
+            raise EncoderError(f"Encoder {self.name} was trained from other weights than those in {self.folder}.")
+        return digest([base, file_digest(self.trained)]) if self.trained else base
+
+    def copy_to(self, folder: Path) -> None:
+        """Everything that loading reads, but for a trained encoder's base on the hub."""
+        if self.trained:
+            shutil.copytree(self.trained.parent, folder)
+            return
+        folder.mkdir(parents=True)
+        names = (*SETTINGS_FILES, *(name for name in WEIGHT_FILES if name.endswith(".json")))
+        for file in [self.folder / name for name in names if (self.folder / name).is_file()] + self.weight_files:
+            shutil.copyfile(file, folder / file.name)
 
     @property
     def complete(self) -> bool:
@@ -75,7 +90,12 @@ class Checkpoint:
 def find_checkpoint(name: str, revision: str = "main") -> Checkpoint:
     """A folder, else a copy of the hub's model that is already here, else a download."""
     folder = Path(name).expanduser()
-    checkpoint = Checkpoint(name, folder) if folder.is_dir() else _from_hub(name, revision)
+    if (trained := folder / FILE).is_file():
+        tuning = Tuning.read(trained)
+        base = _from_hub(tuning.base, tuning.revision) if tuning.revision else Checkpoint(name, folder / BASE_FOLDER)
+        checkpoint = replace(base, name=name, revision=None, trained=trained)
+    else:
+        checkpoint = Checkpoint(name, folder) if folder.is_dir() else _from_hub(name, revision)
     if not checkpoint.complete:
         raise EncoderError(f"Encoder {name} needs config.json, and model.safetensors or pytorch_model.bin.")
     config = checkpoint.config

@@ -11,7 +11,18 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Crew(ThreadPoolExecutor):
+class Hands:
+    """Whoever does a step's parts. Here it is the caller, as training's gradients need."""
+
+    @property
+    def hands(self) -> int:
+        return 1
+
+    def share(self, function: Callable[[T], R], parts: Sequence[T]) -> list[R]:
+        return [function(part) for part in parts]
+
+
+class Crew(ThreadPoolExecutor, Hands):
     """One worker a core, on which torch uses one thread. So rounding does not depend on the number of cores.
 
     Each worker takes a pack of its own, and none waits for another or for Python. When the packs run out, those that
@@ -47,7 +58,7 @@ class Crew(ThreadPoolExecutor):
     def share(self, function: Callable[[T], R], parts: Sequence[T]) -> list[R]:
         """Apply a function to each part. The caller starts at the front, and idle workers at the back."""
         if self.hands == 1:
-            return [function(part) for part in parts]
+            return super().share(function, parts)
         helped = torch.inference_mode()(function)
         offers = [ThreadPoolExecutor.submit(self, helped, part) for part in reversed(parts)][::-1]
         # An offer that nobody took is done here, so no worker waits on a queue.

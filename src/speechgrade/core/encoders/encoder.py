@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, get_args
@@ -12,23 +14,26 @@ from numpy.typing import ArrayLike
 
 from speechgrade.core import audio
 from speechgrade.core.audio import Seconds, Waveform
-from speechgrade.core.encoders import logmel, packed, pooling
-from speechgrade.core.encoders.checkpoint import LOG_MEL, find_checkpoint
+from speechgrade.core.encoders import logmel, packed, pooling, projection
+from speechgrade.core.encoders.checkpoint import LOG_MEL, Checkpoint, find_checkpoint
 from speechgrade.core.encoders.crew import Crew
-from speechgrade.core.encoders.geometry import Geometry
+from speechgrade.core.encoders.geometry import FRAMES, Geometry
 from speechgrade.core.encoders.kernels import Hardware
 from speechgrade.core.encoders.pooling import Array
 from speechgrade.core.encoders.reference import ReferenceNetwork
 from speechgrade.core.encoders.runner import Network, Runner
 from speechgrade.core.encoders.spec import FeatureSpec, Precision
+from speechgrade.core.encoders.weights import Weights
 from speechgrade.core.errors import AudioError, EncoderError, UsageError
 
 
 class Encoder:
     """A frozen speech encoder. A recording's result never depends on what it is encoded with.
 
-    `name` is a model on the hub, a folder, or "log-mel". `layer` counts as transformers' `hidden_states` do: 0 is the
-    input of the first layer and -1 the last. Give several layers, and each result gains an axis for them.
+    `name` is a model on the hub, a folder, or "log-mel"; `speechgrade.Encoder` also takes models:/NAME@ALIAS. `layer`
+    counts as transformers' `hidden_states` do: 0 is the input of the first layer and -1 the last. Give several layers,
+    and each result gains an axis for them.
+    An encoder that a contrastive study trained has a head on its last layer, which gives 256 values of unit length.
 
     >>> Encoder("log-mel").embed([np.sin(np.arange(16000.0)), np.sin(np.arange(8000.0))]).shape
     (2, 160)
@@ -36,7 +41,7 @@ class Encoder:
 
     def __init__(
         self,
-        name: str | Path,
+        name: str | Path | Checkpoint,
         layer: int | Sequence[int] = -1,
         precision: Precision = "exact",
         *,
@@ -45,8 +50,10 @@ class Encoder:
     ) -> None:
         if precision not in get_args(Precision):
             raise UsageError(f"Precision must be 'exact' or 'fast', not {precision!r}.")
-        self.name, self.precision = str(name), precision
-        self.checkpoint = None if name == LOG_MEL else find_checkpoint(self.name, revision)
+        if not isinstance(name, Checkpoint) and name != LOG_MEL:
+            name = find_checkpoint(str(name), revision)
+        self.checkpoint = name if isinstance(name, Checkpoint) else None
+        self.name, self.precision = self.checkpoint.name if self.checkpoint else LOG_MEL, precision
         if self.checkpoint:
             config = self.checkpoint.config
             self.hidden_size, self.depth = int(config["hidden_size"]), int(config["num_hidden_layers"])
@@ -61,12 +68,19 @@ class Encoder:
         self.layers = [self._resolve(int(number)) for number in np.atleast_1d(layer)]
         if not self.layers:
             raise UsageError("Give at least one layer.")
+        self.tuning = self.checkpoint and self.checkpoint.tuning
+        self.projected = bool(self.tuning) and self.depth in self.layers
+        if self.projected and len(self.layers) > 1:
+            raise UsageError(
+                f"Encoder {self.name} has a head on layer {self.depth}. Use that layer alone, or lower ones."
+            )
 
     @property
     def specs(self) -> list[FeatureSpec]:
         """One for each layer."""
         weights = self.checkpoint.fingerprint if self.checkpoint else logmel.FINGERPRINT
-        return [FeatureSpec(weights, self.normalise, layer, self.precision) for layer in self.layers]
+        specs = [FeatureSpec(weights, self.normalise, layer, self.precision) for layer in self.layers]
+        return [replace(specs[0], pooling=projection.POOLING)] if self.projected else specs
 
     @property
     def frame_rate(self) -> float:
@@ -74,12 +88,26 @@ class Encoder:
 
     def embed(self, waveforms: Iterable[ArrayLike]) -> Array:
         """16 kHz mono waveforms to (n, 2 x hidden): the mean and the standard deviation of their frames."""
-        rows = np.array(list(self.stream(waveforms)), np.float32).reshape(-1, len(self.layers), 2 * self.hidden_size)
+        width = projection.WIDTH if self.projected else 2 * self.hidden_size
+        rows = np.array(list(self.stream(waveforms)), np.float32).reshape(-1, len(self.layers), width)
         return rows[:, 0] if self._single else rows
 
     def stream(self, waveforms: Iterable[ArrayLike]) -> Iterator[Array]:
         """Like `embed`, in bounded memory. Yields (layers, 2 x hidden) for each waveform, even for one layer."""
-        return self._run(waveforms, pooling.Statistics())
+        return self._run(waveforms, self._pooling)
+
+    def finish(self, first: int, recordings: Iterable[Array]) -> Iterator[Array]:
+        """What `stream` gives, from each recording's frames at a lower layer, `first`."""
+        checkpoint = self.checkpoint
+        assert checkpoint
+        weights, hardware = Weights.load(checkpoint), Hardware.choose(self.device, self.precision)
+        runner = Runner(
+            lambda crew: packed.Stack(checkpoint.config, weights, first, self.layers, hardware, crew),
+            FRAMES,
+            self.device,
+        )
+        with runner.crew:
+            yield from map(self._finite, runner.run(recordings, self._pooling))
 
     def frames(self, waveforms: Iterable[ArrayLike]) -> Iterator[Array]:
         """Yields (frames, hidden) for each waveform."""
@@ -91,6 +119,10 @@ class Encoder:
         """Yields (intervals, hidden) for each waveform, given its list of (start, end)."""
         for frames, spans in zip(self.frames(waveforms), intervals, strict=True):
             yield pooling.interval_means(frames, spans, self.frame_rate)
+
+    @cached_property
+    def _pooling(self) -> pooling.Pooling[Any]:
+        return projection.Projected(self.checkpoint) if self.checkpoint and self.projected else pooling.Statistics()
 
     def _resolve(self, layer: int) -> int:
         if not -self.depth - 1 <= layer <= self.depth:
@@ -117,11 +149,13 @@ class Encoder:
 
     def _run(self, waveforms: Iterable[ArrayLike], pool: pooling.Pooling[Any]) -> Iterator[Array]:
         prepared = (self._prepare(index, waveform) for index, waveform in enumerate(waveforms))
-        for result in self._runner.run(prepared, pool):
-            if not np.isfinite(result).all():
-                advice = "Use precision 'exact'." if self.precision == "fast" else "Its weights may be damaged."
-                raise EncoderError(f"Encoder {self.name} gave numbers that are not finite. {advice}")
-            yield result
+        yield from map(self._finite, self._runner.run(prepared, pool))
+
+    def _finite(self, result: Array) -> Array:
+        if not np.isfinite(result).all():
+            advice = "Use precision 'exact'." if self.precision == "fast" else "Its weights may be damaged."
+            raise EncoderError(f"Encoder {self.name} gave numbers that are not finite. {advice}")
+        return result
 
     def _prepare(self, index: int, samples: ArrayLike) -> Waveform:
         waveform: Waveform = np.asarray(samples)

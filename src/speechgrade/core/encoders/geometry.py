@@ -37,3 +37,7 @@ class Geometry:
             waveform[first * self.hop : None if stop == frames else (stop - 1) * self.hop + self.field]
             for first, stop in pairwise(edges)
         ]
+
+
+# For input that is frames already. It is cut where its waveform was.
+FRAMES = Geometry(hop=1, field=1)

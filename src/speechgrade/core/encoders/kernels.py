@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from speechgrade.core.encoders.crew import Crew
+from speechgrade.core.encoders.crew import Hands
 from speechgrade.core.encoders.spec import Precision
 
 # From this many frames, oneDNN on one head at a time beats torch's fused attention.
@@ -109,10 +109,12 @@ class Norm:
         return F.layer_norm(x.float(), self.weight.shape, self.weight, self.bias, self.eps)
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, hardware: Hardware, crew: Crew) -> Tensor:
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, hardware: Hardware, crew: Hands, dropout: float
+) -> Tensor:
     """From (recordings, heads, frames, size) to (recordings, frames, heads x size)."""
     if not hardware.onednn or query.shape[2] < BY_HEAD_FROM:
-        return F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+        return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
 
     def head(index: int) -> Tensor:
         # In float32, since logits can reach the hundreds. With gaps between rows, oneDNN is a thousand times slower.
@@ -121,3 +123,12 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, ha
         return _product((logits if mask is None else logits.add_(mask[0, index])).softmax(1), v.T)
 
     return torch.cat(crew.share(head, range(query.shape[1])), dim=1).to(query.dtype)[None]
+
+
+def drop(x: Tensor, rate: float) -> Tensor:
+    """Dropout. A CPU draws its random numbers one at a time, so there each is cut into four."""
+    if not rate or x.device.type != "cpu":
+        return F.dropout(x, rate)
+    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    kept = draws[: x.numel()].view(x.shape) >= round(rate * 2**16) - 2**15
+    return x * kept.view(torch.uint8).to(x.dtype).div_(1 - rate)

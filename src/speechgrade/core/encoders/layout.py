@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from speechgrade.core.encoders.crew import Crew
+from speechgrade.core.encoders.crew import Hands
 from speechgrade.core.encoders.kernels import Hardware
 
 # Takes (recordings, frames, channels), and which frames are real, or None if all are.
@@ -17,7 +17,7 @@ ROW_STEP = 6
 
 
 class Layout:
-    def __init__(self, lengths: Sequence[int], hardware: Hardware, crew: Crew) -> None:
+    def __init__(self, lengths: Sequence[int], hardware: Hardware, crew: Hands) -> None:
         self.lengths, self.hardware, self.crew = list(lengths), hardware, crew
         self.frames = sum(lengths)
         # Few distinct shapes mean few kernels to build. The spare rows belong to no recording.

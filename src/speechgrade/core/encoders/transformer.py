@@ -2,13 +2,13 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from speechgrade.core.encoders.kernels import Conv, Hardware, Linear, Norm, attention
+from speechgrade.core.encoders.kernels import Conv, Hardware, Linear, Norm, attention, drop
 from speechgrade.core.encoders.layout import Layout
 from speechgrade.core.encoders.spec import WINDOW_FRAMES
 from speechgrade.core.encoders.weights import Weights
@@ -59,17 +59,31 @@ class RelativeBias:
         return self.by_offset[:, WINDOW_FRAMES - frames : WINDOW_FRAMES + frames - 1].unfold(1, frames, 1).flip(1)
 
 
+class Dropout(NamedTuple):
+    """Rates, as a checkpoint's settings name them."""
+
+    attention: float = 0
+    hidden: float = 0
+    activation: float = 0
+
+
 class Layer:
     def __init__(
-        self, index: int, config: dict[str, Any], weights: Weights, hardware: Hardware, bias: RelativeBias | None
+        self,
+        index: int,
+        config: dict[str, Any],
+        weights: Weights,
+        hardware: Hardware,
+        bias: RelativeBias | None,
+        dropout: Dropout,
     ) -> None:
         name, eps = f"encoder.layers.{index}", config["layer_norm_eps"]
         self.heads, self.hidden, self.bias = config["num_attention_heads"], config["hidden_size"], bias
-        self.norm_first = norm_first(config)
+        self.norm_first, self.dropout = norm_first(config), dropout
         projections = [weights.pair(f"{name}.attention.{part}_proj") for part in "qkv"]
         # The keys' bias moves all of a query's logits alike, so softmax ignores it. Nothing holds it back in training,
         # and it can grow large enough to round away the keys themselves.
-        projections[1][1].zero_()
+        projections[1] = projections[1][0], 0 * projections[1][1]
         if bias:
             projections.append(self._gate_projection(*weights.pair(f"{name}.attention.gru_rel_pos_linear")))
             self.gate_scale = weights[f"{name}.attention.gru_rel_pos_const"].flatten().to(hardware.device)
@@ -88,11 +102,14 @@ class Layer:
         return self.qkv(self.attention_norm(x) if self.norm_first else x)
 
     def _after_attention(self, x: Tensor, attended: Tensor) -> Tensor:
-        x = x + self.out(attended)
+        x = x + drop(self.out(attended), self.dropout.hidden)
         if self.norm_first:
-            return x + self.contract(self.expand(self.final_norm(x)))
+            return x + self._feed_forward(self.final_norm(x))
         x = self.attention_norm(x)
-        return self.final_norm(x + self.contract(self.expand(x)))
+        return self.final_norm(x + self._feed_forward(x))
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return drop(self.contract(drop(self.expand(x), self.dropout.activation)), self.dropout.hidden)
 
     def _gate_projection(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """WavLM's two gates a head are linear in the layer's input, so they are more columns of the same product."""
@@ -107,7 +124,7 @@ class Layer:
             gate = update * (reset * self.gate_scale - 1) + 2
             bias = (gate.transpose(1, 2)[..., None] * self.bias(x.shape[1])).to(x.dtype)
             mask = bias if mask is None else bias.masked_fill_(~mask, -math.inf)
-        return attention(query, key, value, mask, layout.hardware, layout.crew)
+        return attention(query, key, value, mask, layout.hardware, layout.crew, self.dropout.attention)
 
 
 def norm_first(config: dict[str, Any]) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speechgrade.core.audio import Seconds, Segment, Waveform
 from speechgrade.core.errors import DataError
@@ -69,7 +70,7 @@ def align_english(waveform: Waveform, transcript: str) -> Alignment | str:
     decoder, words = _decoder(), re.findall(r"[^\W_]+(?:'[^\W_]+)*", transcript.lower().replace("\u2019", "'"))
     if unknown := [word for word in words if decoder.lookup_word(word) is None]:
         return f"'{unknown[0]}' is not in the aligner's dictionary"
-    samples = (waveform * (16_000 / max(np.abs(waveform).max(), 1e-9))).astype("<i2").tobytes()
+    samples = as_pcm(waveform).tobytes()
 
     def listen() -> None:
         # The front end would otherwise remember the last recording's noise.
@@ -89,6 +90,11 @@ def align_english(waveform: Waveform, transcript: str) -> Alignment | str:
         return "the transcript does not fit the audio"
     phones = [Phone(name, start / SPHINX_RATE, (start + length) / SPHINX_RATE) for name, start, length in found]
     return _in_ipa(phones, arpabet=True)
+
+
+def as_pcm(waveform: Waveform) -> NDArray[np.int16]:
+    """At half of full scale."""
+    return np.asarray(waveform * (16_000 / max(np.abs(waveform).max(), 1e-9)), "<i2")
 
 
 def _in_ipa(phones: list[Phone], *, arpabet: bool = False) -> Alignment:

@@ -16,10 +16,10 @@ from speechgrade.core.report.figures import COLOURS, MARKERS, WIDE
 
 def save_plot(table: pd.DataFrame, labels: Sequence[str], path: Path) -> None:
     with atomic(path) as draft:
-        draft.write_bytes(draw(lambda: _profiles(table, labels))[path.suffix])
+        draft.write_bytes(draw(lambda: figure_of(table, labels))[path.suffix])
 
 
-def _profiles(table: pd.DataFrame, labels: Sequence[str]) -> Figure:
+def figure_of(table: pd.DataFrame, labels: Sequence[str]) -> Figure:
     """A panel for each corpus and language, since d' is not comparable across them."""
     names = table.filter(["corpus", "language"]).assign(blank="").agg(" ".join, axis=1).str.strip()
     means = table[table["label"] != ""].groupby("label")["consonant_mean"].mean()

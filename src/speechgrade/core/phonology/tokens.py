@@ -9,18 +9,20 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from speechgrade.core.audio import SAMPLE_RATE
-from speechgrade.core.cache import Cache
+from speechgrade.core.cache import Cache, derived
 from speechgrade.core.encoders.encoder import Encoder
-from speechgrade.core.errors import DataError, Fault, ManifestError, name_some
+from speechgrade.core.errors import DataError, Fault, ManifestError, count
 from speechgrade.core.extraction import store, waveforms
 from speechgrade.core.files import digest
 from speechgrade.core.manifest import Manifest
 from speechgrade.core.parallel import cores
 from speechgrade.core.phonology import phones
 from speechgrade.core.phonology.alignment import BEAMS, Alignment, Phone, align_english, read_textgrid
+from speechgrade.core.phonology.mfa import Aligner, Utterance
 from speechgrade.core.phonology.profiles import Tokens
-from speechgrade.core.progress import progress
-from speechgrade.core.recordings import Recording
+from speechgrade.core.progress import progress, say
+from speechgrade.core.recordings import Recording, samples
+from speechgrade.core.visits import patient_names
 
 # More recordings than this pay for starting worker processes.
 WORTH_PROCESSES = 50
@@ -28,16 +30,22 @@ WORTH_PROCESSES = 50
 SLACK = 0.03
 
 
-def is_english(language: str) -> bool:
-    return language.casefold().replace("_", "-").partition("-")[0] in ("en", "eng", "english")
+def language_name(text: str) -> str:
+    """
+    >>> language_name("en-GB"), language_name("ES")
+    ('en', 'es')
+    """
+    return "en" if text.casefold().replace("_", "-").partition("-")[0] in ("en", "eng", "english") else text.casefold()
 
 
-def align(manifest: Manifest, recordings: Mapping[int, Recording], cache: Cache) -> dict[int, Alignment | str]:
+def align(
+    manifest: Manifest, recordings: Mapping[int, Recording], cache: Cache, mfa: Mapping[str, Aligner]
+) -> dict[int, Alignment | str]:
     """By row: its phones, or why it has none. A TextGrid that cannot be used is a fault, not a failed alignment."""
     found: dict[int, Alignment | str] = {}
-    columns = (manifest.column(name) for name in ("speaker", "alignment", "transcript", "language"))
-    faults, spoken, foreign = [], {}, []
-    for row, speaker, grid, transcript, language in zip(manifest.table.index, *columns, strict=True):
+    columns = [patient_names(manifest.table), *map(manifest.column, ("speaker", "alignment", "transcript", "language"))]
+    faults, spoken = [], dict[str, dict[int, Utterance]]()
+    for row, patient, speaker, grid, transcript, language in zip(manifest.table.index, *columns, strict=True):
         if grid:
             try:
                 found[row] = _checked(
@@ -45,30 +53,44 @@ def align(manifest: Manifest, recordings: Mapping[int, Recording], cache: Cache)
                 )
             except DataError as error:
                 faults.append(Fault((row,), "alignment", f"{grid} {error}."))
-        elif transcript and (not language or is_english(language)):
-            spoken[row] = transcript
+        elif transcript:
+            spoken.setdefault(language_name(language or "en"), {})[row] = Utterance(
+                patient, recordings[row], transcript
+            )
         else:
-            foreign += [language] * bool(transcript)
-            found[row] = "it has no TextGrid, and no English transcript"
+            found[row] = "it has no TextGrid and no transcript"
     if faults:
         raise ManifestError(manifest.source, faults)
-    if not spoken and all(isinstance(each, str) for each in found.values()):
-        raise DataError(
-            f"{manifest.source} needs a column `alignment` with each row's TextGrid, or for English a `transcript`."
-            + f" For {name_some(sorted(set(foreign)))}, make TextGrids with the Montreal Forced Aligner."
-            * bool(foreign)
-        )
-    aligner = ["pocketsphinx", version("pocketsphinx"), BEAMS]
-    keys = {row: digest([aligner, recordings[row].audio, text]) for row, text in spoken.items()}
-    new = {key: row for row, key in keys.items() if cache.alignment(key) is None}
-    work = (delayed(_align)(recordings[row], spoken[row]) for row in new.values())
-    done = Parallel(cores() if len(new) > WORTH_PROCESSES else 1, return_as="generator")(work)
-    for key, result in zip(new, progress(done, "Aligning", len(new), "recordings"), strict=True):
-        cache.add_alignment(key, json.dumps(result))
-    for row, key in keys.items():
-        stored = json.loads(cache.alignment(key) or "")
-        found[row] = stored if isinstance(stored, str) else Alignment([Phone(*each) for each in stored[0]], stored[1])
+    aligners = {language_name(language): aligner for language, aligner in mfa.items()}
+    for language, utterances in spoken.items():
+        if language in aligners or language == "en":
+            found |= _remembered(utterances, aligners.get(language), cache)
+        else:
+            found |= dict.fromkeys(utterances, f"no Montreal Forced Aligner model is named for {language}")
     return {row: each if isinstance(each, str) or each.phones else "it has no phones" for row, each in found.items()}
+
+
+def _remembered(utterances: dict[int, Utterance], mfa: Aligner | None, cache: Cache) -> dict[int, Alignment | str]:
+    sphinx = ["pocketsphinx", version("pocketsphinx"), BEAMS]
+    keys = {row: digest([sphinx, each.recording.audio, each.transcript]) for row, each in utterances.items()}
+    keys = {
+        row: derived(utterances[row].recording.audio, key)
+        for row, key in (mfa.keys(utterances) if mfa else keys).items()
+    }
+    new = {row: utterances[row] for row, key in keys.items() if cache.alignment(key) is None}
+    if mfa and new:
+        say(f"Aligning {count(len(new), 'recording')} with the Montreal Forced Aligner.")
+        done = mfa.align(new).values()
+    else:
+        work = (delayed(_align)(each.recording, each.transcript) for each in new.values())
+        done = Parallel(cores() if len(new) > WORTH_PROCESSES else 1, return_as="generator")(work)
+    for row, result in zip(new, progress(done, "Aligning", len(new), "recordings"), strict=True):
+        cache.add_alignment(keys[row], json.dumps(result))
+    stored = {row: json.loads(cache.alignment(key) or "") for row, key in keys.items()}
+    return {
+        row: each if isinstance(each, str) else Alignment([Phone(*phone) for phone in each[0]], each[1])
+        for row, each in stored.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -96,14 +118,13 @@ class TokenStore:
         return [(phone.start, phone.end) for phone in self.alignments[row].phones]
 
     def _key(self, row: int) -> tuple[str, str]:
-        return f"{self.encoder.specs[0].version} tokens", digest([self.recordings[row].audio, self._spans(row)])
+        return f"{self.encoder.specs[0].version} tokens", derived(self.recordings[row].audio, digest(self._spans(row)))
 
 
 def _checked(alignment: Alignment, recording: Recording, cache: Cache) -> Alignment:
-    probe = cache.probe(recording.audio)
-    assert probe
-    if alignment.phones and (end := alignment.phones[-1].end) > probe.samples / SAMPLE_RATE + SLACK:
-        raise DataError(f"has phones until {end:.2f} s, and its audio lasts {probe.samples / SAMPLE_RATE:.2f} s")
+    seconds = samples({recording.audio: recording}, cache)[recording.audio] / SAMPLE_RATE
+    if alignment.phones and (end := alignment.phones[-1].end) > seconds + SLACK:
+        raise DataError(f"has phones until {end:.2f} s, and its audio lasts {seconds:.2f} s")
     return alignment
 
 

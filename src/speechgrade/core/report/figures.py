@@ -44,11 +44,11 @@ def _blank(width: float, height: float) -> tuple[Figure, Axes]:
     return figure, figure.subplots()
 
 
-def _style(index: int) -> Record:
+def style(index: int) -> Record:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)], "linestyle": "none"}
 
 
-def _short(name: str) -> str:
+def shortened(name: str) -> str:
     return name if len(name) <= 24 else f"{name[:23]}…"
 
 
@@ -60,8 +60,8 @@ def _confusion(matrix: list[list[int]], labels: list[str], title: str) -> Figure
     for (row, column), patients in np.ndenumerate(counts):
         text = f"{patients}\n{shares[row, column]:.0%}" if counts[row].any() else "-"
         axes.text(column, row, text, ha="center", va="center", color="white" if shares[row, column] > 0.55 else "black")
-    axes.set_xticks(places, map(_short, labels), rotation=30 * (sum(map(len, labels)) > 32))
-    axes.set_yticks(places, map(_short, labels))
+    axes.set_xticks(places, map(shortened, labels), rotation=30 * (sum(map(len, labels)) > 32))
+    axes.set_yticks(places, map(shortened, labels))
     axes.invert_yaxis()
     axes.set(xlabel="Predicted", ylabel="Reference", title=f"{title}, n = {counts.sum()}")
     return figure
@@ -74,12 +74,12 @@ def _probabilities(report: Record, patients: Sequence[Record]) -> Figure:
     places = np.lexsort((-chances, truth)).argsort()
     figure, axes = _blank(WIDE, 3)
     for code, label in enumerate(labels):
-        axes.plot(places[given == code], chances[given == code], label=f"graded {_short(label)}", **_style(code))
+        axes.plot(places[given == code], chances[given == code], label=f"graded {shortened(label)}", **style(code))
     axes.plot(places[given != truth], chances[given != truth], "x", color=RED, markersize=11, label="error")
     present, sizes = np.unique(truth, return_counts=True)
     for edge in sizes.cumsum()[:-1]:
         axes.axvline(edge - 0.5, color=GREY, linestyle="--", linewidth=1)
-    axes.set_xticks(sizes.cumsum() - sizes / 2 - 0.5, [_short(labels[code]) for code in present])
+    axes.set_xticks(sizes.cumsum() - sizes / 2 - 0.5, [shortened(labels[code]) for code in present])
     axes.set(
         ylim=(1 / len(labels) - 0.03, 1.03),
         xlabel="Patients, by reference grade",
@@ -96,7 +96,7 @@ def _reliability(report: Record) -> Figure:
         if bins := report[side] and report[side]["uncertainty"]["reliability"]:
             stated, bounds = [each["confidence"] for each in bins], [wilson(b["correct"], b["patients"]) for b in bins]
             axes.vlines(stated, *np.transpose(bounds), color=COLOURS[index], linewidth=1)
-            axes.plot(stated, [each["correct"] / each["patients"] for each in bins], label=title, **_style(index))
+            axes.plot(stated, [each["correct"] / each["patients"] for each in bins], label=title, **style(index))
     axes.set(xlim=(0, 1.03), ylim=(0, 1.03), xlabel="Probability of the grade given", ylabel="Share correct")
     axes.legend(loc="upper left")
     return figure
@@ -110,7 +110,7 @@ def _arms(report: Record) -> Figure:
             places = np.arange(len(models)) + 0.3 * index - 0.15 * bool(report["held_out"])
             bounds = np.transpose([each[side]["intervals"]["macro_f1"] for each in models])
             axes.hlines(places, *bounds, color=COLOURS[index], linewidth=1)
-            axes.plot([each[side]["macro_f1"] for each in models], places, label=title, **_style(index))
+            axes.plot([each[side]["macro_f1"] for each in models], places, label=title, **style(index))
     axes.set_yticks(range(len(models)), [each["name"] for each in models])
     axes.set(xlim=(0, 1.02), ylim=(len(models) - 0.5, -0.5), xlabel="Macro-F1, with its 95% interval")
     figure.legend(loc="outside right center")
@@ -125,9 +125,9 @@ def _task_effects(report: Record) -> Figure:
     for code, label in enumerate(report["labels"]):
         if ranking[0]["by_label"][label] is not None:
             effects = [100 * each["by_label"][label] for each in ranking]
-            axes.plot(effects, places, label=f" {_short(label)}", markersize=4, **_style(code))
+            axes.plot(effects, places, label=f" {shortened(label)}", markersize=4, **style(code))
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(places, [_short(each["task"]) for each in ranking])
+    axes.set_yticks(places, [shortened(each["task"]) for each in ranking])
     axes.secondary_yaxis("right").set_yticks(places, [f"{value:+.2f}" for value in balanced])
     axes.set(ylim=(len(ranking) - 0.5, -0.5), xlabel="Fall in the reference grade's probability, in percentage points")
     figure.legend(loc="outside right center")
@@ -141,8 +141,8 @@ def _cases(report: Record, patients: Sequence[Record]) -> Figure:
     figure, axes = _blank(WIDE, 1.9 + 0.24 * len(cases))
     reach = np.abs(change).max() or 1
     mesh = axes.pcolormesh(range(len(tasks)), range(len(cases)), change, cmap="RdBu_r", vmin=-reach, vmax=reach)
-    axes.set_xticks(range(len(tasks)), map(_short, tasks), rotation=90 * (len(tasks) > 6))
-    names = [f"Case {row['case']}: {_short(row['label'])}, graded {_short(row['predicted'])}" for row in cases]
+    axes.set_xticks(range(len(tasks)), map(shortened, tasks), rotation=90 * (len(tasks) > 6))
+    names = [f"Case {row['case']}: {shortened(row['label'])}, graded {shortened(row['predicted'])}" for row in cases]
     axes.set_yticks(range(len(cases)), names)
     axes.invert_yaxis()
     bar = figure.colorbar(mesh, label="Change, in points")
@@ -155,7 +155,7 @@ def _repeats(runs: list[Record]) -> Figure:
     figure, axes = _blank(HALF, 3.4)
     for place, key in enumerate(METRICS):
         values = [run[key] for run in runs]
-        axes.plot(place + np.linspace(-0.15, 0.15, len(runs)), values, markersize=4, **_style(0))
+        axes.plot(place + np.linspace(-0.15, 0.15, len(runs)), values, markersize=4, **style(0))
         axes.hlines(np.mean(values), place - 0.3, place + 0.3, color="black")
     axes.set_xticks(range(len(METRICS)), [name.replace(" ", "\n") for name in METRICS.values()])
     axes.set(title="Each repeat, and their mean")

@@ -48,7 +48,7 @@ def findings(report: Record) -> list[str]:
 
 
 def cautions(report: Record) -> list[str]:
-    """What a reader must know before trusting the figures."""
+    """What a reader must know before trusting a model's figures."""
     lines, score = [], report["development"]["macro_f1"]
     if flagged := _flagged(report):
         scores = [f"{row['macro_f1']:.2f} for {row['factor']}" for row in report["shortcuts"] if row["flagged"]]
@@ -59,7 +59,9 @@ def cautions(report: Record) -> list[str]:
     rival = max(report["shortcuts"], key=lambda row: row["macro_f1"], default=None)
     if rival and rival["model_lead"][0] <= 0:
         lines.append(f"The model is not clearly better than a guess from {rival['factor']} alone.")
-    if not report["held_out"] and not report["zero_shot"]:
+    if report["unscored"]:
+        lines.append("This run took no look at the held-out patients, so nothing has tested the final model itself.")
+    elif not report["held_out"] and not report["zero_shot"]:
         lines.append("No patients were held out, so nothing has tested the final model itself.")
     if absent := [label for label, recall in (report["held_out"] or {}).get("recall", {}).items() if recall is None]:
         lines.append(
@@ -70,7 +72,8 @@ def cautions(report: Record) -> list[str]:
             f"{report['looks']} locked models have been scored on these held-out patients: this is no first look."
         )
     needed = patients_needed(report["uncertainty"]["coverage"])
-    if few := [label for label, patients in report["cohort"]["development"].items() if patients < needed]:
+    rows = zip(report["labels"], report["development"]["confusion"], strict=True)
+    if few := [label for label, row in rows if sum(row) < needed]:
         lines.append(
             f"The model can never rule out {listed(few, 'or')}: that takes {needed} development patients of a grade."
         )

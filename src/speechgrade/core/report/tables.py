@@ -15,7 +15,7 @@ from speechgrade.core.report.wording import METRICS, SIDES, percent
 def tabulate(report: Record) -> dict[str, Table]:
     """By name. A table that would have no rows is left out."""
     makers: dict[str, Callable[[Record], Table]] = {
-        "cohort": _cohort,
+        "cohort": cohort_table,
         "corpora": _corpora,
         "demographics": _demographics,
         "flaws": _quality,
@@ -51,11 +51,11 @@ def _sides(result: Record) -> dict[str, Record]:
     return {title: result[side] for side, title in SIDES.items() if result[side]}
 
 
-def _estimates(summary: Record, names: dict[str, str] = METRICS) -> Record:
+def estimates(summary: Record, names: dict[str, str] = METRICS) -> Record:
     return {name: Estimate(summary[key], summary["intervals"][key]) for key, name in names.items()}
 
 
-def _cohort(report: Record) -> Table:
+def cohort_table(report: Record) -> Table:
     steps = report["flow"]
     labels = list(dict.fromkeys([*report["labels"], *(label for step in steps for label in step["patients"])]))
     whole = {label: sum(step["patients"].get(label, 0) for step in steps) for label in labels}
@@ -98,7 +98,7 @@ def _quality(report: Record) -> Table:
 
 
 def _zero_shot(report: Record) -> Table:
-    rows = [{"Corpus": name, "n": each["patients"], **_estimates(each)} for name, each in report["zero_shot"].items()]
+    rows = [{"Corpus": name, "n": each["patients"], **estimates(each)} for name, each in report["zero_shot"].items()]
     return Table("Corpora that the model never heard", rows, "They are no part of the held-out result.")
 
 
@@ -126,7 +126,7 @@ def _demographics(report: Record) -> Table:
 
 def _performance(report: Record) -> Table:
     rows = [
-        {"Patients": side, "n": each["patients"], **_estimates(each), "Majority accuracy": each["majority_accuracy"]}
+        {"Patients": side, "n": each["patients"], **estimates(each), "Majority accuracy": each["majority_accuracy"]}
         for side, each in _sides(report).items()
     ]
     honest = [
@@ -242,7 +242,7 @@ def _arms(report: Record) -> Table:
 def _arm_scores(report: Record) -> Table:
     arms = graded(report)
     rows = [
-        {"Patients": title, "Model": each["name"], "n": each[side]["patients"], **_estimates(each[side])}
+        {"Patients": title, "Model": each["name"], "n": each[side]["patients"], **estimates(each[side])}
         for side, title in SIDES.items()
         for each in arms
         if each[side]
@@ -279,7 +279,7 @@ def _comparisons(report: Record) -> Table:
 def _regression(report: Record) -> Table:
     names = {"pearson": "Pearson", "spearman": "Spearman", "mae": "Mean absolute error"}
     rows = [
-        {"Patients": side, "Arm": arm["name"], "Score": arm["column"], "n": each["patients"], **_estimates(each, names)}
+        {"Patients": side, "Arm": arm["name"], "Score": arm["column"], "n": each["patients"], **estimates(each, names)}
         for arm in report["arms"]
         if arm["classifier"] == "regression"
         for side, each in _sides(arm).items()

@@ -1,8 +1,8 @@
-"""Phonological profiles of a manifest's speakers. `speechgrade profile` calls this."""
+"""Phonological profiles of a cohort's speakers, and their pseudo-labels."""
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -16,23 +16,21 @@ import pyarrow.parquet as pq
 from speechgrade.core.cache import Cache
 from speechgrade.core.corpora.severity import HEALTHY_SPELLINGS
 from speechgrade.core.encoders.encoder import Encoder
-from speechgrade.core.errors import DataError, ManifestError, UsageError, count, did_you_mean, name_some
+from speechgrade.core.errors import DataError, count, name_some
 from speechgrade.core.files import FORMAT, Record, atomic
-from speechgrade.core.manifest import Manifest, respell
+from speechgrade.core.manifest import Manifest
 from speechgrade.core.phonology import phones, tokens
 from speechgrade.core.phonology.alignment import Alignment
+from speechgrade.core.phonology.mfa import Aligner
 from speechgrade.core.phonology.profiles import FEATURES, ClassSums, Directions, Tokens, profile
 from speechgrade.core.phonology.pseudo import Cuts, pseudo_label
-from speechgrade.core.progress import say
+from speechgrade.core.recordings import Recording
 from speechgrade.core.report.wording import figure
 from speechgrade.core.sheets import map_distinct
-from speechgrade.core.text import label_problem
-from speechgrade.stages.validation import check
 
 # With more unknown phones than this, the labels are probably in another alphabet.
 MOST_UNMATCHED = 0.2
 LEAST_REFERENCES = 2
-TRAINING_SPLITS = ("", "train", "development")
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class Profiles:
     table: pd.DataFrame
     """A row for each visit of each speaker, in each language."""
     about: Record
+    notes: list[str]
 
     def save(self, path: Path) -> None:
         table = pa.Table.from_pandas(self.table, preserve_index=False)
@@ -52,71 +51,67 @@ def default_layer(depth: int) -> int:
     return round(depth * 5 / 6)
 
 
-def profile_manifest(
-    manifest: Manifest,
-    encoder: Encoder,
-    cache: Cache,
-    reference: str,
+def encode(
+    manifest: Manifest, recordings: Mapping[int, Recording], encoder: Encoder, cache: Cache, mfa: Mapping[str, Aligner]
+) -> tuple[tokens.TokenStore, str]:
+    """Aligns the manifest's rows. Also returns a note on those that failed, if any did."""
+    outcomes = tokens.align(manifest, recordings, cache, mfa)
+    aligned = {row: outcome for row, outcome in outcomes.items() if isinstance(outcome, Alignment)}
+    failures = Counter(outcome for outcome in outcomes.values() if isinstance(outcome, str))
+    reasons = name_some([f"{reason} ({times})" for reason, times in failures.most_common()])
+    note = f"{failures.total():,} of {len(outcomes):,} recordings could not be aligned: {reasons}." * bool(failures)
+    return tokens.TokenStore(encoder, recordings, aligned, cache), note
+
+
+def describe(rows: pd.DataFrame, reference: str) -> pd.DataFrame:
+    """Marks the `reference` speakers, given each row's clinical `label`, its `aetiology` and whether it `trains`."""
+    named = map_distinct(rows["aetiology"], str.casefold)
+    # A patient with clear speech is graded as a control is, but is no healthy reference.
+    healthy = named.isin(HEALTHY_SPELLINGS) | (named == "") | (not named.isin(HEALTHY_SPELLINGS).any())
+    return rows.assign(reference=(rows["label"] == reference) & healthy & rows["trains"])
+
+
+def profile_cohort(
+    rows: pd.DataFrame,
+    store: tokens.TokenStore,
+    rising: Sequence[str],
     *,
-    labels: Sequence[str] = (),
     cuts: Cuts = "midpoints",
     directions: Directions = "discriminant",
     fixed_count: int | None = None,
+    every_language: bool = True,
 ) -> Profiles:
-    """With `labels`, in order of severity, the composite is calibrated and unlabelled speakers get pseudo-labels."""
-    if labels and (problem := label_problem(labels)):
-        raise UsageError(f"--labels: {problem}.")
-    if labels and reference not in (labels[0], labels[-1]):
-        raise UsageError("--reference-label must be the first or the last of --labels: the healthiest.")
-    found = check(manifest, cache, unlabelled=True, labels=labels)
-    if found.faults:
-        raise ManifestError(manifest.source, found.faults)
-    rows = _describe(found.table, manifest, reference)
-    outcomes = tokens.align(manifest, found.audio.recordings, cache)
-    aligned = {row: outcome for row, outcome in outcomes.items() if isinstance(outcome, Alignment)}
-    if failures := Counter(outcome for outcome in outcomes.values() if isinstance(outcome, str)):
-        reasons = name_some([f"{reason} ({times})" for reason, times in failures.most_common()])
-        say(f"{failures.total():,} of {len(outcomes):,} recordings could not be aligned: {reasons}.")
-    store = tokens.TokenStore(encoder, found.audio.recordings, aligned, cache)
-    languages = {str(name): _Language(str(name), own, store) for name, own in rows.groupby("language", sort=False)}
+    """With labels, `rising` from the most severe, the composite is calibrated and unlabelled speakers get one.
+
+    `rows` are as `describe` gives them. A language that cannot be profiled is an error, or else a note.
+    """
+    languages, notes = {}, []
+    for name, own in rows.groupby("language", sort=False):
+        try:
+            languages[str(name)] = language = _Language(str(name), own, store)
+            notes += language.notes
+        except DataError as error:
+            if every_language:
+                raise
+            notes.append(f"There are no profiles{f' in {name!s}' if name else ''}. {error}")
+    about: Record = {
+        "format": FORMAT,
+        "feature_version": store.encoder.specs[0].version,
+        "layer": store.encoder.layers[0],
+        "directions": directions,
+        "fixed_count": fixed_count,
+        "reference_speakers": {name: language.references for name, language in languages.items()},
+    }
+    if not languages:
+        return Profiles(pd.DataFrame(), about, notes)
     store.fill()
     table = pd.DataFrame(
         [each for language in languages.values() for each in language.profiles(directions, fixed_count)]
     )
     table["composite"] = table["consonant_mean"]
-    about: Record = {
-        "format": FORMAT,
-        "feature_version": encoder.specs[0].version,
-        "layer": encoder.layers[0],
-        "directions": directions,
-        "fixed_count": fixed_count,
-        "reference_speakers": {name: language.references for name, language in languages.items()},
-    }
-    if labels:
-        table, about["calibrations"] = _calibrate(table, list(labels[::-1] if reference == labels[0] else labels), cuts)
-    blank = [name for name in ("visit", "corpus", "language") if not table[name].any()]
-    return Profiles(table.drop(columns=["trains", *blank]), about)
-
-
-def _describe(table: pd.DataFrame, manifest: Manifest, reference: str) -> pd.DataFrame:
-    """With each row's language and clinical label, whether it may fit anything, and whether it is of a reference."""
-    label = table.get("label", manifest.column("label")).mask(table["label_source"] == "pseudo", "")
-    label, aetiology = respell(label, [reference]), map_distinct(manifest.column("aetiology"), str.casefold)
-    if not (label == reference).any():
-        known = sorted(set(label) - {""})
-        raise DataError(
-            f"No speaker is labelled '{reference}'. There are: "
-            f"{name_some(known) or 'no labels'}.{did_you_mean(reference, known)}"
-        )
-    # A patient with clear speech is graded as a control is, but is no healthy reference.
-    healthy = aetiology.isin(HEALTHY_SPELLINGS) | (aetiology == "") | (not aetiology.isin(HEALTHY_SPELLINGS).any())
-    trains = table["split"].isin(TRAINING_SPLITS)
-    language = map_distinct(
-        manifest.column("language"), lambda name: "en" if tokens.is_english(name) else name.casefold()
-    )
-    return table.assign(
-        label=label, language=language, trains=trains, reference=(label == reference) & healthy & trains
-    )
+    if rising:
+        table, about["calibrations"] = _calibrate(table, list(rising), cuts, notes)
+    return Profiles(table.drop(columns="trains"), about, notes)
 
 
 class _Language:
@@ -144,8 +139,8 @@ class _Language:
         )
         if share > MOST_UNMATCHED:
             raise DataError(f"{share:.0%} of the phones{of} are neither IPA nor ARPAbet: {names}. Convert them to IPA.")
-        if share:
-            say(f"{share:.1%} of the phones{of} are neither IPA nor ARPAbet, and are in no contrast: {names}.")
+        note = f"{share:.1%} of the phones{of} are neither IPA nor ARPAbet, and are in no contrast: {names}."
+        self.notes = [note] if share else []
 
     def profiles(self, kind: Directions, fixed_count: int | None) -> list[Record]:
         own = {str(name): rows.index for name, rows in self.aligned[self.aligned["reference"]].groupby("patient")}
@@ -179,7 +174,9 @@ class _Language:
         return [self.store.get(row, english=self.english) for row in rows]
 
 
-def _calibrate(table: pd.DataFrame, rising: list[str], cuts: Cuts) -> tuple[pd.DataFrame, list[Record]]:
+def _calibrate(
+    table: pd.DataFrame, rising: list[str], cuts: Cuts, notes: list[str]
+) -> tuple[pd.DataFrame, list[Record]]:
     """Within each corpus and language, since d' is not comparable across them."""
     table, accounts = table.assign(composite=np.nan, pseudo_label=None, pseudo_source=None), []
     for (corpus, language), rows in table.groupby(["corpus", "language"], sort=False):
@@ -189,13 +186,13 @@ def _calibrate(table: pd.DataFrame, rising: list[str], cuts: Cuts) -> tuple[pd.D
         try:
             results, account = pseudo_label(rows, rising, cuts)
         except DataError as error:
-            say(f"{name} gets profiles, but no composite and no pseudo-labels: {error}.")
+            notes.append(f"{name} gets profiles, but no composite and no pseudo-labels: {error}.")
             continue
         source = f"phonological profile, calibrated on {count(len(account['speakers']), 'speaker')} of the same corpus"
         results["pseudo_source"] = results["pseudo_label"].where(results["pseudo_label"].isna(), source)
         table.loc[results.index, list(results)] = results
         cosines = ", ".join(f"{label} {value:.3f}" for label, value in account["profile_cosine"].items())
-        say(
+        notes.append(
             f"{name}: {count(account['pseudo_labelled'], 'pseudo-label')}. Agreement with its clinical labels, out of "
             f"fold, is a linear-weighted kappa of {figure(account['kappa'])}."
             + f" Profile cosines: {cosines}."

@@ -1,0 +1,51 @@
+"""Puts each patient's latest complete visit in Feast's online store, as each served model takes it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from speechgrade.core import tables
+from speechgrade.core.cache import Cache
+from speechgrade.core.errors import SpeechgradeError
+from speechgrade.core.files import read_record
+from speechgrade.core.model import Model, online_version
+from speechgrade.core.progress import say
+from speechgrade.core.workspace import StudyPaths
+from speechgrade.platform.feast import PROFILE_COLUMNS, PROFILES, TIME, Store
+from speechgrade.stages import regrading
+
+
+def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
+    models = {
+        online_version(model.versions, model.tasks): (folder, model)
+        for folder in folders
+        for model in [Model.load(folder)]
+    }
+    index, visits = read_record(study.feature_index), read_record(study.visits)["visits"]
+    served = {version for _, model in models.values() for version in model.versions}
+    with Cache(study.workspace.cache) as cache:
+        # So that a clone need not compute them again. An ablation's are of no use without its weights.
+        for table in index["tables"]:
+            if "runs" not in index or table["version"] in served:
+                tables.restore(study.features / table["file"], table["version"], cache)
+    times = pd.read_parquet(study.recordings).groupby(["patient", "visit"], as_index=False)[[TIME]].max()
+    online = {}
+    for version, (folder, model) in models.items():
+        if not (latest := list({visit["patient"]: visit for visit in regrading.suited(model, visits)}.values())):
+            continue
+        try:
+            blocks = regrading.blocks_of(study, folder, model, latest)
+        except SpeechgradeError as error:
+            say(f"An earlier model's patients are not online, so it can grade only uploaded audio. {error}")
+            continue
+        keys = pd.DataFrame(latest, columns=["patient", "visit"]).merge(times)
+        vectors = tables.as_column(blocks.reshape(len(blocks), -1))
+        online[version] = pa.Table.from_pandas(keys, preserve_index=False).append_column("embedding", vectors)
+    if (path := study.profiles / "profiles.parquet").exists():
+        # Feast keeps one row a key: here, that of the language which the speaker spoke most.
+        own = pd.read_parquet(path).sort_values("tokens", kind="stable").drop_duplicates("speaker", keep="last")
+        own = own.rename(columns={"speaker": "patient"}).merge(times)[["patient", "visit", TIME, *PROFILE_COLUMNS]]
+        online[PROFILES] = pa.Table.from_pandas(own.astype(dict.fromkeys(PROFILE_COLUMNS, float)), preserve_index=False)
+    Store(study).materialise(online)
