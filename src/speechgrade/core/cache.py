@@ -7,7 +7,7 @@ import json
 import math
 import sqlite3
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -139,6 +139,15 @@ class Cache:
             with self.db:
                 self.db.executemany("DELETE FROM embeddings WHERE version = ? AND audio = ?", stale)
         return {key for own, key in rows if own == version} & wanted
+
+    def forget(self, audio: Collection[str]) -> None:
+        """Remove all that is known of some recordings, and leave none of its bytes in the file."""
+        self.db.create_function("theirs", 1, lambda key: key.partition(" ")[0] in audio)
+        keys = {"files": "hash", "probes": "audio", "sketches": "audio", "alignments": "key", "embeddings": "audio"}
+        with self.db:
+            for table, key in keys.items():
+                self.db.execute(f"DELETE FROM {table} WHERE theirs({key})")
+        self.db.execute("VACUUM")
 
     def _one(self, query: str, *values: str) -> Any:
         return self.db.execute(query, values).fetchone()

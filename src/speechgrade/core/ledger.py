@@ -14,9 +14,13 @@ from pathlib import Path
 from speechgrade.core.files import Record, digest, read_record, read_records, short, write_record
 
 
+def mark(patient: str, key: bytes) -> str:
+    return hmac.new(key, patient.encode(), "sha256").hexdigest()[:16]
+
+
 def describe_look(study: str, lock: str, data_version: str, patients: Iterable[str], key: bytes) -> Record:
     """The same locked model on the same held-out data is the same look, however often it is computed."""
-    marks = sorted(hmac.new(key, patient.encode(), "sha256").hexdigest()[:16] for patient in patients)
+    marks = sorted(mark(patient, key) for patient in patients)
     look = short(digest([lock, data_version]))
     return {"look": look, "study": study, "lock": lock, "data_version": data_version, "patients": marks}
 
@@ -46,11 +50,16 @@ class Ledger:
     def most_looks(self, look: Record) -> int:
         """The largest number of different models, of any study, that one of this look's patients was used to score."""
         self.restore()
-        pairs = {(mark, entry["lock"]) for entry in read_records(self.folder) for mark in entry["patients"]}
-        models = Counter(mark for mark, _ in pairs)
-        return max(models[mark] for mark in look["patients"])
+        pairs = {(patient, entry["lock"]) for entry in read_records(self.folder) for patient in entry["patients"]}
+        models = Counter(patient for patient, _ in pairs)
+        return max(models[patient] for patient in look["patients"])
 
     def looks_beside(self, look: str | None) -> int:
         """`most_looks` of a look that is entered, by its name."""
         self.restore()
         return self.most_looks(read_record(path)) if (path := self.folder / f"{look}.json").exists() else 0
+
+    def looks_at(self, patient: str) -> list[str]:
+        """Given their `mark`."""
+        self.restore()
+        return [entry["look"] for entry in read_records(self.folder) if patient in entry["patients"]]

@@ -1,5 +1,6 @@
 """Where a workspace keeps things. `dvc.yaml` names the same paths. Standard library only."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,15 @@ STUDY_LISTS = re.compile(r"^(  - (studies|frozen|contrastive): )\[(.*)\]$", re.M
 LOOK_VARIABLE = "SPEECHGRADE_LOOK"
 
 
+def may_look() -> bool:
+    return os.environ.get(LOOK_VARIABLE) != "no"
+
+
+def allow_looks(allowed: bool) -> None:
+    """In this process, and in the stages that it starts."""
+    os.environ[LOOK_VARIABLE] = "yes" if allowed else "no"
+
+
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root = root = root.resolve()
@@ -33,6 +43,7 @@ class Workspace:
         self.cache = self.local / "cache"
         self.mlflow = self.local / "mlflow"
         self.feast = self.local / "feast"
+        self.withdrawn = (self.data / "withdrawn", self.local / "withdrawn")
         self.ledger = Ledger(root / "registry/ledger", self.local / "ledger")
 
     @classmethod
@@ -135,6 +146,8 @@ class StudyPaths:
         self.reports = root / "reports" / name
         self.data_docs = self.reports / "data_docs"
         self.quality = self.reports / "quality.csv"
+        self.uploads = root / "uploads" / name / "manifest.csv"
+        self.online_notes = workspace.feast / "notes" / f"{name}.json"
         self.look = outputs / "look.json"
         # A contrastive study's.
         self.utterances = outputs / "utterances.parquet"

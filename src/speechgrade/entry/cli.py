@@ -19,6 +19,7 @@ STAGES = (
     "fingerprint", "scan", "validate", "split", "embed", "retrieve", "develop", "compare", "audit", "lock", "evaluate",
     "report", "register",
 )  # fmt: skip
+OPERATIONS = ("status", "promote", "rollback", "serve", "schedule", "monitor", "forget", "ui")
 CONTRASTIVE_STAGES = ("profile", "train", "probe", "grade", "summarise")
 
 
@@ -126,8 +127,50 @@ def parser() -> argparse.ArgumentParser:
     profile.add_argument("--figure", type=Path, metavar="FILE.pdf", help="plot each label's profiles, as .pdf or .svg")
     profile.add_argument("--cache", type=Path, metavar="DIR", help=cache)
 
-    ui = command("ui", "serve the MLflow UI for this workspace, on this machine alone")
-    ui.add_argument("--port", type=int, default=5000)
+    model = "a registered model's name, which may be left out where there is only one"
+
+    status = command("status", "show each model's champion and challenger, and why")
+    status.add_argument("model", nargs="?", metavar="MODEL", help="by default every model")
+    status.add_argument("--card", action="store_true", help="print the model cards")
+    status.add_argument("--json", action="store_true")
+
+    promote = command("promote", "make the latest model the champion, if it passes the policy")
+    promote.add_argument("model", nargs="?", metavar="MODEL", help=model)
+    promote.add_argument(
+        "--override", metavar="REASON", help="promote it even so; git keeps the reason, so name no patient"
+    )
+
+    rollback = command("rollback", "make the previous champion the champion again")
+    rollback.add_argument("model", nargs="?", metavar="MODEL", help=model)
+    rollback.add_argument("--reason", default="", help="git keeps it, so name no patient")
+
+    serve = command("serve", "serve the models over HTTP, with a page for the clinician")
+    serve.add_argument("--port", type=int, default=8000, help="default: 8000")
+    serve.add_argument("--host", default="127.0.0.1", help="any other than loopback needs SPEECHGRADE_TOKEN")
+    serve.add_argument("--alias", default="champion", help="default: champion")
+
+    schedule = command("schedule", "retrain and monitor on a schedule, with Prefect")
+    schedule.add_argument("study", nargs="?", metavar="STUDY", help="by default every study of the workspace")
+    schedule.add_argument("--cron", default="0 2 * * *", help="when to retrain (default: '0 2 * * *')")
+    schedule.add_argument("--monitor-cron", default="0 1 * * *", metavar="CRON", help="default: '0 1 * * *'")
+    schedule.add_argument("--timezone", metavar="ZONE", help="such as Europe/London (default: UTC)")
+    schedule.add_argument("--look", action="store_true", help="score the held-out patients with each new model")
+    schedule.add_argument("--port", type=int, default=4201, help="of its own Prefect server (default: 4201)")
+
+    monitor = command(
+        "monitor", "look for drift and a fall in accuracy, on visits that came after the champion", reads=True
+    )
+    monitor.add_argument("model", nargs="?", metavar="MODEL", help="by default every model")
+    monitor.add_argument("--manifest", type=Path, metavar="FILE", help="in place of the study's new visits")
+    monitor.add_argument("--json", action="store_true")
+
+    forget = command("forget", "remove a patient who withdrew their consent")
+    forget.add_argument("speaker", metavar="SPEAKER", help="or CORPUS/SPEAKER")
+    forget.add_argument("--yes", action="store_true", help="do not ask")
+
+    ui = command("ui", "serve the MLflow and Prefect UIs for this workspace, on this machine alone")
+    ui.add_argument("--port", type=int, default=5000, help="MLflow's (default: 5000)")
+    ui.add_argument("--prefect-port", type=int, default=4200, metavar="PORT", help="default: 4200")
 
     stage = command("stage", "run one stage; dvc.yaml calls this")
     stage.add_argument("stage", choices=STAGES + CONTRASTIVE_STAGES)
@@ -138,7 +181,10 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     name = arguments.pop("command")
-    command = getattr(import_module("speechgrade.entry.commands"), name + "_" * keyword.iskeyword(name))
+    command = getattr(
+        import_module(f"speechgrade.entry.{'operations' if name in OPERATIONS else 'commands'}"),
+        name + "_" * keyword.iskeyword(name),
+    )
     if "column" in arguments:
         columns: dict[str, list[str]] = {}
         for ours, theirs in arguments.pop("column"):

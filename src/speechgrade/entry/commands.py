@@ -1,8 +1,6 @@
 """What each command does. Each imports what it needs, when it needs it."""
 
 import json
-import os
-import sys
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +10,7 @@ from speechgrade.core.errors import ManifestError, UsageError, count, name_some
 from speechgrade.core.files import remove
 from speechgrade.core.progress import say
 from speechgrade.core.reading import Reading
-from speechgrade.core.workspace import LOOK_VARIABLE, Workspace
+from speechgrade.core.workspace import Workspace, allow_looks
 from speechgrade.entry import terminal
 from speechgrade.entry.cli import CONTRASTIVE_STAGES
 
@@ -53,7 +51,7 @@ def import_(source: Path, out: Path, reading: Reading, **options: Any) -> None:
 def run(study: str | None, no_look: bool) -> None:
     workspace = Workspace.current()
     if no_look:
-        os.environ[LOOK_VARIABLE] = "no"
+        allow_looks(False)
     for name in [study] if study else workspace.listed()["studies"]:
         _run(workspace, name)
 
@@ -75,7 +73,7 @@ def validate(
     if docs and docs.exists() and not (docs / "expectations").is_dir():
         raise UsageError(f"{docs} exists, and does not hold Data Docs. Name a new folder.")
     with Cache() as cache:
-        found = check(_read(manifest, reading, quiet=True), cache, labels, docs=docs, listen=not no_audio)
+        found = check(read(manifest, reading, quiet=True), cache, labels, docs=docs, listen=not no_audio)
     if found.faults:
         raise ManifestError(manifest, found.faults)
     recordings, speakers = len(found.table), len({visit.patient for visit in found.visits})
@@ -98,7 +96,7 @@ def embed(
     from speechgrade.entry.encoders import Encoder
     from speechgrade.stages.embed import embed_manifest
 
-    rows, model = _read(manifest, reading), Encoder(encoder, layer, precision)
+    rows, model = read(manifest, reading), Encoder(encoder, layer, precision)
     with Cache(folder) as opened:
         embed_manifest(rows, model, out, opened)
     print(f"Wrote {out}: {count(len(rows.table), 'row')}, feature version {model.specs[0].version}.")
@@ -108,7 +106,7 @@ def predict(manifest: Path, model: str, reading: Reading, as_json: bool) -> None
     from speechgrade.platform.mlflow import connect
     from speechgrade.stages.predict import predict
 
-    rows = _read(manifest, reading)
+    rows = read(manifest, reading)
     with connect(Workspace.around(Path.cwd())) as registry:
         grades = predict(registry, model, rows)
     if as_json:
@@ -148,7 +146,7 @@ def profile(
     from speechgrade.entry.encoders import Encoder
     from speechgrade.stages.profiles import profile_manifest
 
-    rows, aligners = _read(manifest, reading), {language: Aligner(*models) for language, *models in mfa}
+    rows, aligners = read(manifest, reading), {language: Aligner(*models) for language, *models in mfa}
     model = Encoder(encoder, default_layer(Encoder(encoder).depth) if layer is None else layer)
     with Cache(folder) as opened:
         profiles = profile_manifest(rows, model, opened, reference_label, fixed_count=tokens, mfa=aligners, **options)
@@ -161,22 +159,6 @@ def profile(
     print(f"Wrote {out}: {count(len(profiles.table), 'profile')}, from layer {model.layers[0]}.")
     if lacking:
         print(f"Too few tokens for a composite: {name_some(lacking)}.")
-
-
-def ui(port: int) -> None:
-    from speechgrade.platform.mlflow_store import artifact_root, experiment_ids, shared_uri, tracking_uri
-    from speechgrade.platform.mlflow_view import RESULTS_PAGE
-
-    if uri := shared_uri():
-        raise UsageError(f"MLFLOW_TRACKING_URI is set, so the runs are at {uri}.")
-    workspace = Workspace.current()
-    for name, number in experiment_ids(workspace).items():
-        print(f"Runs of {name}: http://127.0.0.1:{port}{RESULTS_PAGE.format(number)}")
-    print(f"Starting MLflow at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
-    options = ["--backend-store-uri", tracking_uri(workspace), "--default-artifact-root", artifact_root(workspace)]
-    options += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    os.environ.update(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_ENABLE_AI_GATEWAY="false")
-    os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])
 
 
 def stage(stage: str, study: str) -> None:
@@ -199,7 +181,7 @@ def _cache_for(out: Path, manifest: Path, given: Path | None) -> Path:
     return given or (Workspace.around(out.parent) or Workspace(out.parent)).cache
 
 
-def _read(path: Path, reading: Reading, *, quiet: bool = False) -> "Manifest":
+def read(path: Path, reading: Reading, *, quiet: bool = False) -> "Manifest":
     from speechgrade.core.manifest import read_manifest
 
     manifest = read_manifest(_existing(path), reading)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 COPIED = (
     ".dvc/.gitignore", ".dvc/config", ".dvcignore", "features/definitions.py", "features/feature_store.yaml",
-    "flows/retrain.py", "prefect.toml", "registry/policy.yaml",
+    "flows/monitor.py", "flows/retrain.py", "prefect.toml", "registry/policy.yaml",
 )  # fmt: skip
 # Synthetic patients need no secret, and a fixed key gives every checkout the same `data.dvc`.
 DEMO_KEY = "synthetic"

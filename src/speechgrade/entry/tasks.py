@@ -9,12 +9,12 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 
 from speechgrade.core.errors import BusyError
-from speechgrade.core.files import Record, digest, short
+from speechgrade.core.files import Record, digest, file_digest, read_record_or_empty, short, write_record
 from speechgrade.core.progress import say
-from speechgrade.core.workspace import Workspace
+from speechgrade.core.workspace import Workspace, may_look
 from speechgrade.entry import terminal
 from speechgrade.platform import dvc
-from speechgrade.stages import promote
+from speechgrade.stages import promote, scan
 
 
 def _worth_retrying(_task: Any, run: Any, state: Any) -> bool:
@@ -46,6 +46,36 @@ def decide(root: Path, study: str) -> list[Record]:
     decisions = [promote.decide(model) for model in paths.models()]
     show(f"result-{short(digest(study))}", study, terminal.results(paths, decisions).partition("\nNext:")[0])
     return decisions
+
+
+@task(persist_result=False)
+def ingest(root: Path, study: str) -> Record:
+    """Hash the manifest, its audio and the settings. `finished` says whether a run has ended on just these."""
+    paths = Workspace(root).study(study)
+    found = scan.current(paths)
+    state = digest([found["inventory"], found["encoder"], *map(file_digest, (paths.settings, paths.workspace.policy))])
+    last = read_record_or_empty(_memo(root, study))
+    # A run that may look has more to do than one that did not.
+    return {"state": state, "finished": last.get("state") == state and (last["looked"] or not may_look())}
+
+
+def remember(root: Path, study: str, inputs: Record) -> None:
+    write_record(_memo(root, study), {"state": inputs["state"], "looked": may_look()})
+
+
+@task(persist_result=False)
+def watch(root: Path, study: str) -> list[str]:
+    """Monitor each champion of the study. Returns what was flagged."""
+    from speechgrade.stages.monitor import monitor
+
+    models = Workspace(root).study(study).every_model()
+    found = [monitor(model, champion) for model in models if (champion := model.champion())]
+    show(f"monitoring-{short(digest(study))}", study, "\n\n".join(map(terminal.monitoring, found)) or "No champion.")
+    return [f"{each['model']}: {aspect}" for each in found for aspect in each["flagged"]]
+
+
+def _memo(root: Path, study: str) -> Path:
+    return Workspace(root).local / "finished" / f"{study}.json"
 
 
 def show(key: str, title: str, text: str) -> None:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from speechgrade.core.errors import count
 from speechgrade.core.files import Record, read_record, short
 from speechgrade.core.report.wording import METRICS, figure
 from speechgrade.core.workspace import StudyPaths
@@ -69,6 +70,33 @@ def decided(decision: Record) -> str:
         f"Model {short(decision['lock'])} is not promoted ({decision['outcome']}), and stays models:/{name}@challenger:"
     )
     return "\n".join([start, *failed])
+
+
+def monitoring(found: Record) -> str:
+    lines = [
+        f"Champion {short(found['lock'])} of {found['model']}, on the latest visit of "
+        f"{count(found['patients'], 'patient')}." + " SYNTHETIC DATA." * found["synthetic"]
+    ]
+    if found["drift"]:
+        rows = [
+            [f"  {each['aspect']}", f"p = {each['holm_p']:.3f}", "CHANGED" * each["flagged"]] for each in found["drift"]
+        ]
+        lines += [table(rows)]
+    else:
+        lines += ["  There are too few visits to look for drift."]
+    if summary := found["accuracy"]:
+        low, high = map(figure, summary["balanced_accuracy_credible_interval"])
+        lines += [
+            f"  Balanced accuracy on {count(summary['patients'], 'new, labelled patient')} is "
+            f"{figure(summary['balanced_accuracy'])} [{low}, {high}]."
+            + " It is LOWER than in development."
+            * found["fell"]
+        ]
+    for key, what in (("unusable", "unusable audio"), ("other_labels", "a label that the model does not have")):
+        lines += [f"  Left out for {what}: {count(found[key], 'visit')}."] * bool(found[key])
+    return "\n".join(
+        [*lines, f"Flagged: {', '.join(found['flagged'])}." if found["flagged"] else "Nothing is flagged."]
+    )
 
 
 def grades(records: Sequence[Record]) -> str:

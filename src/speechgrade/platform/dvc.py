@@ -1,9 +1,12 @@
 """DVC: makes the repository, reads the graph, runs its stages and versions folders outside it."""
 
+import json
 import logging
 import os
+import re
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
@@ -61,6 +64,54 @@ def track(workspace: Workspace, folder: Path) -> None:
         with _repo(workspace) as repo:
             repo.add(str(folder), relink=False)
         write_record(memo, state())
+
+
+def objects(workspace: Workspace) -> dict[str, Path]:
+    """The files in the local cache, by their hash. Folders' listings are left out."""
+    return {name: path for name, path in _stored(workspace).items() if not name.endswith(".dir")}
+
+
+def drop(workspace: Workspace, names: Collection[str]) -> None:
+    """Remove these objects from the local cache, and no others. `dvc gc` cannot be told that."""
+    for name, path in objects(workspace).items():
+        if name in names:
+            path.unlink()
+    # The run cache would offer results that can no longer be restored.
+    needing = _needing(workspace, names)
+    with _repo(workspace) as repo:
+        for path in files_under(Path(repo.stage_cache.cache_dir)):
+            if needing & set(re.findall(r"md5: (\S+)", path.read_text(encoding="utf-8"))):
+                path.unlink()
+
+
+def commits_needing(workspace: Workspace, names: Collection[str]) -> list[str]:
+    """Those whose `dvc.lock` or `.dvc` files lead to one of these objects."""
+
+    def git(*arguments: str, given: str = "") -> list[str]:
+        done = subprocess.run(["git", *arguments], cwd=workspace.root, input=given, capture_output=True, text=True)
+        return done.stdout.split()
+
+    wanted = "".join(f"{name}\n" for name in _needing(workspace, names))
+    commits = git("rev-list", "--all", "--abbrev-commit") if wanted else []
+    return [each for each in commits if git("grep", "-lF", "-f", "-", each, "--", "dvc.lock", "*.dvc", given=wanted)]
+
+
+def remotes(workspace: Workspace) -> list[str]:
+    with _repo(workspace) as repo:
+        return list(repo.config["remote"])
+
+
+def _stored(workspace: Workspace) -> dict[str, Path]:
+    with _repo(workspace) as repo:
+        return {path.parent.name + path.name: path for path in files_under(Path(repo.cache.local.path))}
+
+
+def _needing(workspace: Workspace, names: Collection[str]) -> set[str]:
+    """These objects, and the listings of the folders that have one of them."""
+    listings = {
+        name: json.loads(path.read_bytes()) for name, path in _stored(workspace).items() if name.endswith(".dir")
+    }
+    return {*names, *(name for name, files in listings.items() if any(file["md5"] in names for file in files))}
 
 
 @contextmanager

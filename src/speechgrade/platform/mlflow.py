@@ -5,7 +5,7 @@ import os
 import shutil
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version as installed
 from pathlib import Path
@@ -111,6 +111,16 @@ class Registry:
             )
             for model in self.client.search_registered_models("tags.study LIKE '%'", max_results=1000)
         ]
+
+    def versions(self, studies: Collection[str]) -> list[Any]:
+        names = [entry.name for entry in self.entries("") if entry.study in studies]
+        return [version for name in names for version in self.client.search_model_versions(f"name = '{name}'")][::-1]
+
+    def runs(self, tag: str, value: str) -> list[str]:
+        """Those with this lock or look, but for nested ones."""
+        experiments = [each.experiment_id for each in self.client.search_experiments()]
+        found = self.client.search_runs(experiments, f"tags.{tag} = '{value}'", max_results=50_000)
+        return [run.info.run_id for run in found if "mlflow.parentRunId" not in run.data.tags]
 
     def alias(self, name: str, alias: str) -> Any:
         """The version that has an alias, or None."""

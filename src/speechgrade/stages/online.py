@@ -9,7 +9,7 @@ import pyarrow as pa
 from speechgrade.core import tables
 from speechgrade.core.cache import Cache
 from speechgrade.core.errors import SpeechgradeError
-from speechgrade.core.files import read_record
+from speechgrade.core.files import read_record, write_record
 from speechgrade.core.model import Model, online_version
 from speechgrade.core.progress import say
 from speechgrade.core.workspace import StudyPaths
@@ -31,7 +31,7 @@ def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
             if "runs" not in index or table["version"] in served:
                 tables.restore(study.features / table["file"], table["version"], cache)
     times = pd.read_parquet(study.recordings).groupby(["patient", "visit"], as_index=False)[[TIME]].max()
-    online = {}
+    online, warnings = {}, dict[str, list[str]]()
     for version, (folder, model) in models.items():
         if not (latest := list({visit["patient"]: visit for visit in regrading.suited(model, visits)}.values())):
             continue
@@ -40,6 +40,7 @@ def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
         except SpeechgradeError as error:
             say(f"An earlier model's patients are not online, so it can grade only uploaded audio. {error}")
             continue
+        warnings |= {visit["patient"]: visit["warnings"] for visit in latest if visit["warnings"]}
         keys = pd.DataFrame(latest, columns=["patient", "visit"]).merge(times)
         vectors = tables.as_column(blocks.reshape(len(blocks), -1))
         online[version] = pa.Table.from_pandas(keys, preserve_index=False).append_column("embedding", vectors)
@@ -48,4 +49,5 @@ def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
         own = pd.read_parquet(path).sort_values("tokens", kind="stable").drop_duplicates("speaker", keep="last")
         own = own.rename(columns={"speaker": "patient"}).merge(times)[["patient", "visit", TIME, *PROFILE_COLUMNS]]
         online[PROFILES] = pa.Table.from_pandas(own.astype(dict.fromkeys(PROFILE_COLUMNS, float)), preserve_index=False)
+    write_record(study.online_notes, {"patients": warnings})
     Store(study).materialise(online)

@@ -3,31 +3,33 @@
 This runs on every `dvc repro`. While no file has changed, it needs the standard library alone.
 """
 
-import os
 from pathlib import Path
 
 from speechgrade.core.files import Record, file_digest, read_record_or_empty, signature, write_record
-from speechgrade.core.workspace import LOOK_VARIABLE, StudyPaths
+from speechgrade.core.workspace import StudyPaths, may_look
 
 
 def run(study: StudyPaths) -> None:
-    memo_path = study.workspace.local / "scans" / f"{study.name}.json"
-    memo = read_record_or_empty(memo_path)
+    memo = current(study)
+    write_record(study.inventory, memo["inventory"])
+    write_record(study.encoder_files, memo["encoder"])
+    write_record(study.look, {"allowed": may_look()})
+
+
+def current(study: StudyPaths) -> Record:
+    memo = read_record_or_empty(path := study.workspace.local / "scans" / f"{study.name}.json")
     # A copied workspace has a memo of the original's files.
     fresh = memo.get("root") == str(study.workspace.root)
     if not fresh or any(signature(path) != before for path, before in memo["watched"].items()):
-        memo = _scan(study)
-        write_record(memo_path, memo)
-    write_record(study.inventory, memo["inventory"])
-    write_record(study.encoder_files, memo["encoder"])
-    write_record(study.look, {"allowed": os.environ.get(LOOK_VARIABLE) != "no"})
+        write_record(path, memo := _scan(study))
+    return memo
 
 
 def _scan(study: StudyPaths) -> Record:
     from speechgrade.core.audio import MAX_BYTES
     from speechgrade.core.cache import Cache
     from speechgrade.core.contrastive.settings import ContrastiveStudy, read_study
-    from speechgrade.core.manifest import read_manifest
+    from speechgrade.core.withdrawn import study_manifest
 
     watched: dict[str, str] = {}
 
@@ -35,7 +37,7 @@ def _scan(study: StudyPaths) -> Record:
         """Before each file is read, so that a change made meanwhile is seen next time."""
         watched.update({str(path): signature(path) for path in paths})
 
-    watch(study.workspace.code, study.settings, study.source, source := study.manifest())
+    watch(study.workspace.code, study.settings, study.source, *study.workspace.withdrawn, source := study.manifest())
     encoders = (settings := read_study(study.settings)).encoders
     folders = {encoder.name: study.workspace.root / Path(encoder.source).expanduser() for encoder in encoders}
     for encoder in encoders:
@@ -45,7 +47,7 @@ def _scan(study: StudyPaths) -> Record:
             copy_encoder(encoder.name, study.workspace, folders[encoder.name])
     reading = study.reading()
     watch(*filter(None, [reading.patients]))
-    manifest = read_manifest(source, reading)
+    manifest = study_manifest(study)
     paths = manifest.table["path"].tolist()
     if isinstance(settings, ContrastiveStudy):
         paths += manifest.column("alignment").tolist()

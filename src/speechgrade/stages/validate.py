@@ -13,11 +13,12 @@ from speechgrade.core.contrastive.settings import ContrastiveStudy, read_study
 from speechgrade.core.errors import DataError, Flaw, ManifestError, count
 from speechgrade.core.files import Record, atomic, digest, write_record
 from speechgrade.core.flow import cohort_flow, shown_reasons
-from speechgrade.core.manifest import column, read_manifest, respell
+from speechgrade.core.manifest import column, respell
 from speechgrade.core.progress import say
 from speechgrade.core.sheets import write_csv
 from speechgrade.core.study import BaseStudy
 from speechgrade.core.visits import Visit, patient_names
+from speechgrade.core.withdrawn import study_manifest
 from speechgrade.core.workspace import StudyPaths
 from speechgrade.stages.validation import Validation, check
 
@@ -26,7 +27,7 @@ SPOKEN = ("speaker", "corpus", "language", "transcript", "alignment")
 
 
 def run(study: StudyPaths) -> None:
-    settings, manifest = read_study(study.settings), read_manifest(study.manifest(), study.reading())
+    settings, manifest = read_study(study.settings), study_manifest(study)
     contrastive = isinstance(settings, ContrastiveStudy)
     with Cache(study.workspace.cache) as cache:
         found = check(manifest, cache, settings.labels, settings, study.data_docs, unlabelled=contrastive)
@@ -53,7 +54,9 @@ def run(study: StudyPaths) -> None:
     # Under cross-validation every development patient is in some validation fold, where a pseudo-label may never be.
     pseudo = set() if contrastive else set(found.table.index[found.table["label_source"] == "pseudo"])
     tasks, aetiologies = found.table["task"].to_dict(), manifest.column("aetiology").to_dict()
-    visits, used = [], dict[str, Visit]()
+    visits, used, flawed = [], dict[str, Visit](), dict[int, list[str]]()
+    for warning in found.warnings:
+        flawed.setdefault(warning.rows[0], []).append(warning.message)
     for visit in sorted(found.visits, key=lambda visit: visit.patient):
         if not visit.missing and pseudo.isdisjoint(visit.rows):
             used.setdefault(visit.patient, visit)
@@ -63,6 +66,7 @@ def run(study: StudyPaths) -> None:
                 "visit": visit.name,
                 "label": found.cell(visit, "label"),
                 "split": found.cell(visit, "split"),
+                "warnings": [text for row in visit.rows for text in flawed.get(row, [])],
                 "aetiology": aetiologies[visit.first_row],
                 "missing": visit.missing,
                 "used": (first := used.get(visit.patient) is visit),

@@ -58,21 +58,21 @@ def subgroups(patients: Sequence[Record], y: Codes, predicted: Codes, extra: Seq
 
 def _factors(patients: Sequence[Record], extra: Sequence[str]) -> dict[str, Floats]:
     age, sex = (
-        _scaled([[value] for value in details.numbers(patients, "age")]),
-        _one_hot(details.categories(patients, "sex")),
+        scaled([[value] for value in details.numbers(patients, "age")]),
+        one_hot(details.categories(patients, "sex")),
     )
     factors = {"age": age, "sex": sex}
     if np.ptp(age, axis=0).any() and np.ptp(sex, axis=0).any():
         factors["age and sex"] = np.hstack([age, sex])
     factors |= {
-        "corpus": _one_hot(details.categories(patients, "corpus")),
-        "sample rate": _one_hot([each["rate"] for each in patients]),
-        "duration": _scaled([[np.log(each["seconds"])] for each in patients]),
-        "background noise": _scaled([each["noise"] for each in patients]),
+        "corpus": one_hot(details.categories(patients, "corpus")),
+        "sample rate": one_hot([each["rate"] for each in patients]),
+        "duration": scaled([[np.log(each["seconds"])] for each in patients]),
+        "background noise": scaled([each["noise"] for each in patients]),
     }
     for column in extra:
         values = _measured(patients, column)
-        factors[column] = _scaled([[v] for v in values]) if values else _one_hot(details.categories(patients, column))
+        factors[column] = scaled([[v] for v in values]) if values else one_hot(details.categories(patients, column))
     return factors
 
 
@@ -82,14 +82,14 @@ def _measured(patients: Sequence[Record], column: str) -> list[float | None] | N
     return values if len(set(values)) > MOST_GROUPS and column != "corpus" else None
 
 
-def _scaled(rows: Sequence[Sequence[float | None]]) -> Floats:
+def scaled(rows: Sequence[Sequence[float | None]]) -> Floats:
     """With a total variance of one. Whether a value is missing is a feature too: it can give the label away."""
     values = np.ma.masked_invalid(np.array(rows, np.float64))
     standard = ((values - values.mean(0)) / values.std(0)).filled(0)
     return np.asarray(np.hstack([standard, np.ma.getmaskarray(values)]) / np.sqrt(values.shape[1]))
 
 
-def _one_hot(groups: Sequence[str]) -> Floats:
+def one_hot(groups: Sequence[str]) -> Floats:
     return np.asarray(np.array(groups)[:, None] == np.unique(groups), np.float64)
 
 

@@ -68,7 +68,7 @@ class Encoder:
         self.layers = [self._resolve(int(number)) for number in np.atleast_1d(layer)]
         if not self.layers:
             raise UsageError("Give at least one layer.")
-        self.tuning = self.checkpoint and self.checkpoint.tuning
+        self.tuning = self.checkpoint.tuning if self.checkpoint else None
         self.projected = bool(self.tuning) and self.depth in self.layers
         if self.projected and len(self.layers) > 1:
             raise UsageError(
