@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: demo test install constraints
+.PHONY: demo test integration install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/speechgrade demo
@@ -15,7 +15,10 @@ test: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not integration"
+
+integration: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m integration
 
 install: $(INSTALLED)
 

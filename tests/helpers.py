@@ -82,7 +82,7 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
-def make_patients(folder, numbers):
+def make_patients(folder, numbers, take=0):
     """Rows for patients whose pitch tells their grade. Every id and path holds PLANTED."""
     rows = []
     for number in numbers:
@@ -90,6 +90,34 @@ def make_patients(folder, numbers):
         for index, task in enumerate(TASKS):
             path = f"audio/{speaker}/{index}.wav"
             pitch = (300, 1100, 2900)[grade] * (1 + 0.3 * index) + number
-            write_sound(folder / path, seed=2 * number + index, pitch=pitch, seconds=0.3 + number / 500)
+            write_sound(folder / path, seed=2 * number + index + take, pitch=pitch, seconds=0.3 + number / 500)
             rows.append({"path": path, "speaker": speaker, "task": task, "label": LABELS[grade]})
     return rows
+
+
+PITCHES = {"m": 300, "pʰ": 900, "s": 2500, "a": 600, "iː": 1500, "u": 4000}
+TONES = {"control": 1, "mild": 0.4, "severe": 0.1}
+
+
+def tone_speaker(folder, number, label, times=10, **cells):
+    """Each phone is a tone, which a less clear speaker swaps for another more often."""
+    from praatio import textgrid
+
+    rng = np.random.default_rng(number)
+    said = rng.permutation(list(PITCHES) * times).tolist()
+    pitches = [PITCHES[phone if rng.random() < TONES[label] else rng.choice(list(PITCHES))] for phone in said]
+    sound = np.sin(2 * np.pi * np.repeat(pitches, 800).cumsum() / 16000) / 3 + noise(800 * len(said), number)
+    soundfile.write(folder / f"{number}.wav", sound, 16000)
+    grid = textgrid.Textgrid()
+    grid.addTier(
+        textgrid.IntervalTier(
+            "phones", [(i / 20, (i + 1) / 20, phone) for i, phone in enumerate(said)], 0, len(said) / 20
+        )
+    )
+    grid.save(str(folder / f"{number}.TextGrid"), "long_textgrid", True)
+    return {
+        "path": f"{number}.wav",
+        "alignment": f"{number}.TextGrid",
+        "speaker": f"{number:03}",
+        "label": label,
+    } | cells

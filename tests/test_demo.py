@@ -3,7 +3,7 @@ import pytest
 from helpers import make_patients, write_rows
 
 from speechgrade.core.study import Study
-from speechgrade.entry.scaffold import STUDY_TEMPLATE, workspace_files
+from speechgrade.entry.scaffold import TEMPLATES, workspace_files
 
 pytest.importorskip("parselmouth")
 from speechgrade.demo import cohort
@@ -12,7 +12,7 @@ from speechgrade.demo.voices import MANDARIN, Speaker, Voice
 
 
 def test_the_study_lists_the_words_and_grades_that_are_synthesised():
-    study = Study.read(workspace_files() / STUDY_TEMPLATE)
+    study = Study.read(workspace_files() / TEMPLATES["frozen"])
     assert (study.tasks, study.labels) == ([*map(cohort.task_name, cohort.WORDS)], list(cohort.GRADES))
     assert study.synthetic
     initials = {word[: 2 if word[1] == "h" else 1] for word in cohort.WORDS[:21]}

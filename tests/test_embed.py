@@ -97,6 +97,7 @@ def test_bad_rows_are_all_listed_and_no_table_is_written(cli, rows, tmp_path):
     assert not list(tmp_path.glob("*parquet*"))
 
 
+@pytest.mark.integration
 def test_a_kill_or_a_full_disk_keeps_finished_work_and_two_writers_finish_it(embed, tmp_path, tiny_encoder):
     write_sound(tmp_path / "long.wav", seconds=3)
     rows = [{"path": "long.wav", "speaker": "A", "start": n / 1000, "end": 1 + n / 500} for n in range(900)]

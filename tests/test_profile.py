@@ -5,36 +5,14 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import soundfile
-from helpers import noise, read_rows, write_rows
-from praatio import textgrid
+from helpers import TONES, noise, read_rows, tone_speaker, write_rows
 
 from speechgrade.core.phonology.profiles import FEATURES
-
-PITCHES = {"m": 300, "pʰ": 900, "s": 2500, "a": 600, "iː": 1500, "u": 4000}
-CLARITY = {"control": 1, "mild": 0.4, "severe": 0.1}
-
-
-def speaker(folder, number, label, **cells):
-    """Each phone is a tone, which a less clear speaker swaps for another more often."""
-    rng = np.random.default_rng(number)
-    said = rng.permutation(list(PITCHES) * 10).tolist()
-    pitches = [PITCHES[phone if rng.random() < CLARITY[label] else rng.choice(list(PITCHES))] for phone in said]
-    sound = np.sin(2 * np.pi * np.repeat(pitches, 800).cumsum() / 16000) / 3 + noise(48_000, number)
-    soundfile.write(folder / f"{number}.wav", sound, 16000)
-    grid = textgrid.Textgrid()
-    grid.addTier(textgrid.IntervalTier("phones", [(i / 20, (i + 1) / 20, phone) for i, phone in enumerate(said)], 0, 3))
-    grid.save(str(folder / f"{number}.TextGrid"), "long_textgrid", True)
-    return {
-        "path": f"{number}.wav",
-        "alignment": f"{number}.TextGrid",
-        "speaker": f"{number:03}",
-        "label": label,
-    } | cells
 
 
 @pytest.fixture
 def rows(tmp_path):
-    return [speaker(tmp_path, number, list(CLARITY)[number % 3], language="zh") for number in range(21)]
+    return [tone_speaker(tmp_path, number, list(TONES)[number % 3], language="zh") for number in range(21)]
 
 
 @pytest.fixture
@@ -93,7 +71,7 @@ def test_what_stops_it(profile, rows, tmp_path):
         [*rows[1:], rows[0] | {"path": soundfile.write(tmp_path / "x.wav", noise(32_000), 16000) or "x.wav"}], status=1
     )
     unaligned = [row | {"alignment": "", "transcript": "你好"} for row in rows]
-    assert "For zh, make TextGrids with the Montreal" in profile(unaligned, status=1)
+    assert "no Montreal Forced Aligner model is named for zh" in profile(unaligned, status=1)
     assert "first or the last of --labels" in profile(rows, "--labels", "mild,control,severe", status=2)
     for path in tmp_path.glob("*.TextGrid"):
         path.write_text(path.read_text().replace('"a"', '"@"').replace('"s"', '"S"'))

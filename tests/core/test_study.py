@@ -2,11 +2,11 @@ import pytest
 
 from speechgrade.core.errors import DataError
 from speechgrade.core.study import EncoderSettings, Study
-from speechgrade.entry.scaffold import STUDY_TEMPLATE, workspace_files
+from speechgrade.entry.scaffold import TEMPLATES, workspace_files
 
 
 def edited(tmp_path, old="", new=""):
-    text = (workspace_files() / STUDY_TEMPLATE).read_text()
+    text = (workspace_files() / TEMPLATES["frozen"]).read_text()
     assert old in text
     (tmp_path / "s.yaml").write_text(text.replace(old, new))
     return Study.read(tmp_path / "s.yaml")
@@ -20,7 +20,7 @@ def test_the_template_has_the_papers_six_families_with_sixteen_points_each(tmp_p
 
 
 def test_the_templates_commented_arms_are_valid(tmp_path):
-    text = (workspace_files() / STUDY_TEMPLATE).read_text()
+    text = (workspace_files() / TEMPLATES["frozen"]).read_text()
     extra = [line[2:] for line in text.splitlines(keepends=True) if line.startswith("#   ")]
     (tmp_path / "s.yaml").write_text(text + "".join(extra))
     study = Study.read(tmp_path / "s.yaml")

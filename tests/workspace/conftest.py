@@ -13,6 +13,9 @@ from helpers import LABELS, make_patients, write_rows
 
 from speechgrade.core.privacy import QUIET
 
+# Imported for its doctests, it would cut this process off from the model hub.
+collect_ignore = ["offline"]
+
 INSPECT = """
 import json, mlflow
 client = mlflow.MlflowClient("sqlite:///.speechgrade/mlflow/mlflow.db")
@@ -39,14 +42,18 @@ class Shell:
     environment: dict
 
     def __call__(self, *command, status=0):
-        done = subprocess.run(command, cwd=self.root, env=self.environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, cwd=self.root, env=self.environment, capture_output=True, text=True, input="")
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         assert "Warning" not in done.stderr
         return done
 
-    def at(self, root):
-        return Shell(root, self.environment)
+    def at(self, root, **variables):
+        return Shell(root, self.environment | variables)
+
+    def quietly(self, *command):
+        """For a script that imports the tools itself."""
+        return self.at(self.root, **QUIET)(*command)
 
     def copy(self, root):
         return self.at(shutil.copytree(self.root, root, symlinks=True))
@@ -68,8 +75,7 @@ class Shell:
         self("git", "-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m", "Run the study")
 
     def registry(self):
-        quiet = Shell(self.root, self.environment | QUIET)
-        return json.loads(quiet(sys.executable, "-c", INSPECT).stdout)
+        return json.loads(self.quietly(sys.executable, "-c", INSPECT).stdout)
 
     def predict(self, manifest, alias="champion"):
         return json.loads(

@@ -38,6 +38,7 @@ def test_a_moved_workspace_has_its_own_registry(study, copy, clinic, tmp_path):
     assert moved("git", "status", "--short").stdout == ""
 
 
+@pytest.mark.integration
 def test_a_growing_study_through_a_failed_gate_a_clone_and_a_checkout(study, copy, clinic, tmp_path):
     originals = sorted((study.root / ".speechgrade").rglob("*"))
     champion, first_sides = study.predict(clinic / "new.csv"), sides(study)

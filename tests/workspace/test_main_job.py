@@ -49,7 +49,7 @@ def test_predict_gives_what_the_evaluation_recorded(study, clinic):
     rows = [row for row in read_rows(clinic / "manifest.csv") if row["speaker"] in expected]
     grades = study.predict(write_rows(clinic / "held_out.csv", rows[::-1]))
     assert [list(grade) for grade in grades] == [
-        ["speaker", "visit", "label", "probabilities", "possible", "refer"]
+        ["speaker", "visit", "label", "probabilities", "possible", "refer", "task_effects", "warnings"]
     ] * 6
     for grade in grades:
         assert [grade["probabilities"][x] for x in LABELS] == pytest.approx(expected[grade["speaker"]], abs=1e-9)
@@ -118,7 +118,7 @@ print(model.predict(rows[["speaker", "task", "audio"]]).to_json(orient="records"
 def test_feasts_own_command_loads_the_repo_and_serves_a_patient(copy):
     copy.environment = copy.environment | {"PYTHONWARNINGS": "ignore"}
     copy("feast", "-c", "features", "apply")
-    view = f"study_patients_{copy.read('reports/study/metrics.json')['lineage']['feature_version']}"
+    view = f"study_patients_{copy.read('reports/study/metrics.json')['lineage']['online_version']}"
     done = copy("feast", "-c", "features", "get-online-features", "-e", "patient=PLANTED003", "-f", f"{view}:embedding")
     assert len(json.loads(done.stdout)["embedding"][0]) == 2 * len(TASKS) * 64
 

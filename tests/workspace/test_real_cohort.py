@@ -4,6 +4,7 @@ from helpers import REAL_ENCODER, read_rows, write_rows
 from speechgrade import Encoder
 
 
+@pytest.mark.integration
 def test_real_patients_from_audio_to_grades(terminal, real_data, tmp_path):
     # Downloads it if need be, which the commands below are not allowed to do.
     Encoder(REAL_ENCODER)

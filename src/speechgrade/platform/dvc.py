@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -124,7 +125,11 @@ def _repo(workspace: Workspace) -> Iterator[Any]:
     # DVC shows its own progress and advice at the default level.
     logging.getLogger("dvc").setLevel(logging.CRITICAL)
     try:
-        with chdir(workspace.root), Repo(str(workspace.root)) as repo:
+        with (
+            warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+            chdir(workspace.root),
+            Repo(str(workspace.root)) as repo,
+        ):
             repo.scm_context.quiet = True
             yield repo
     except DvcException as error:

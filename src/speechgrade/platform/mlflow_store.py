@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from speechgrade.core.errors import IntegrityError
 from speechgrade.core.workspace import Workspace
 
 # Every column in which MLflow keeps an absolute path to artifacts.
@@ -35,7 +36,13 @@ def tracking_uri(workspace: Workspace) -> str:
     if uri := shared_uri():
         return uri
     workspace.mlflow.mkdir(parents=True, exist_ok=True)
-    _relocate(workspace)
+    try:
+        _relocate(workspace)
+    except sqlite3.DatabaseError as error:
+        advice = (
+            "" if isinstance(error, sqlite3.OperationalError) else " Delete it: `dvc repro` restores the champions."
+        )
+        raise IntegrityError(f"{database(workspace)} cannot be used: {error}.{advice}") from None
     return f"sqlite:///{database(workspace)}"
 
 
@@ -66,5 +73,5 @@ def _pairs(workspace: Workspace, query: str, *values: str) -> dict[str, int]:
     try:
         with closing(sqlite3.connect(f"{database(workspace).as_uri()}?mode=ro", timeout=60, uri=True)) as db:
             return dict(db.execute(query, values))
-    except sqlite3.OperationalError:
+    except sqlite3.DatabaseError:
         return {}

@@ -94,6 +94,8 @@ class Forgetting:
                 cache.forget(self.audio)
         self._leave_online_store()
         dvc.drop(workspace, self.objects)
+        # DVC's index of file names, which it makes again.
+        remove(workspace.local / "dvc")
         dvc.track(workspace, workspace.data)
         # A manifest in data/ has just been added again.
         gone = sorted(self.objects - dvc.objects(workspace).keys())

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from speechgrade.core.encoders.tuning import BASE_FOLDER, FILE, Tuning
@@ -98,6 +99,8 @@ def find_checkpoint(name: str, revision: str = "main") -> Checkpoint:
         checkpoint = Checkpoint(name, folder) if folder.is_dir() else _from_hub(name, revision)
     if not checkpoint.complete:
         raise EncoderError(f"Encoder {name} needs config.json, and model.safetensors or pytorch_model.bin.")
+    if checkpoint.trained:
+        checkpoint.fingerprint  # noqa: B018 (raises if its base has changed)
     config = checkpoint.config
     # A model that squeezes its frames has another frame rate than its convolutions give.
     if (
@@ -129,7 +132,8 @@ def _from_hub(name: str, revision: str) -> Checkpoint:
                 break
     except Exception as error:  # The hub's client raises its own, its HTTP library's and the system's errors.
         raise EncoderError(
-            f"Encoder {name} is not a folder, and cannot be fetched from the model hub ({type(error).__name__}).\n"
+            f"Encoder {name} is not a folder, and cannot be fetched from the model hub "
+            f"({type(error).__name__}: {shorten(str(error), 200)}).\n"
             "Check the name. Without a connection, download the model on another machine (`hf download NAME "
             "--local-dir FOLDER`) and give that folder: `--encoder FOLDER`, or `encoder.name` in the study's file."
         ) from None

@@ -1,5 +1,6 @@
 """What a request must satisfy before any of its body is read."""
 
+import asyncio
 import hmac
 import ipaddress
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ MAX_BYTES = 100 << 20
 TOO_LARGE = f"The request is larger than the limit of {MAX_BYTES >> 20} MiB."
 # Requests with a body that may be in hand at once. More are turned away, so memory has a bound.
 MAX_PENDING = 12
+STALLED_SECONDS = 30
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; media-src blob:; img-src 'self' data:; frame-ancestors 'none'; "
     "base-uri 'none'; form-action 'none'",
@@ -40,11 +42,15 @@ class Guards:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        received, posted = 0, scope["method"] == "POST"
+        received, unread, posted = 0, True, scope["method"] == "POST"
 
         async def counted() -> Message:
-            nonlocal received
-            message = await receive()
+            nonlocal received, unread
+            try:
+                message = await asyncio.wait_for(receive(), STALLED_SECONDS if unread else None)
+            except TimeoutError:
+                raise HTTPException(408, f"The request sent nothing for {STALLED_SECONDS} seconds.") from None
+            unread = message.get("more_body", False)
             if (received := received + len(message.get("body", b""))) > MAX_BYTES:
                 raise HTTPException(413, TOO_LARGE)
             return message

@@ -37,8 +37,12 @@ def serve(address: str, port: int, alias: str) -> None:
         host.refresh()
         if not host.served:
             raise SpeechgradeError("There is nothing to serve.")
-        # No access log: a mistaken URL may hold a patient's id.
-        server = uvicorn.Server(uvicorn.Config(create_app(host, token), log_level="warning", server_header=False))
+        # It logs no requests: a mistaken URL may hold a patient's id.
+        server = uvicorn.Server(
+            uvicorn.Config(
+                create_app(host, token), log_level="warning", server_header=False, timeout_graceful_shutdown=60
+            )
+        )
         # The command hardly collects garbage, which suits a short run and not a long one.
         gc.collect()
         gc.set_threshold(5_000, 10, 10)
