@@ -38,15 +38,18 @@ def cohort(patients: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray
     return X, y, make_folds(y, 5, seed)
 
 
-def grid_search(X: np.ndarray, y: np.ndarray, folds: np.ndarray, solver: str) -> np.ndarray:
+def searcher(folds: np.ndarray, solver: str) -> GridSearchCV:
     """It averages its folds' scores, where the paper pools them. So it may choose otherwise."""
     pca = PCA(svd_solver=solver, random_state=0)
     steps = [("scale", StandardScaler()), ("pca", pca), ("lr", LogisticRegression(max_iter=10_000))]
+    return GridSearchCV(Pipeline(steps), GRID, scoring="f1_macro", cv=PredefinedSplit(folds))
+
+
+def grid_search(X: np.ndarray, y: np.ndarray, folds: np.ndarray, solver: str) -> np.ndarray:
     predicted = np.empty_like(y)
     for fold in range(5):
         train = folds != fold
-        model = GridSearchCV(Pipeline(steps), GRID, scoring="f1_macro", cv=PredefinedSplit(folds[train]))
-        predicted[~train] = model.fit(X[train], y[train]).predict(X[~train])
+        predicted[~train] = searcher(folds[train], solver).fit(X[train], y[train]).predict(X[~train])
     return predicted
 
 

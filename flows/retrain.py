@@ -10,13 +10,14 @@ from speechgrade.core.errors import BusyError
 from speechgrade.core.locking import run_lock
 from speechgrade.core.workspace import Workspace, allow_looks
 from speechgrade.entry.tasks import decide, ingest, remember, reproduce
-from speechgrade.platform.dvc import stages
+from speechgrade.platform.dvc import mend, stages
 
 WORKSPACE = Workspace(Path(__file__).parents[1])
 
 
 def bring_up_to_date(study: str) -> list[dict[str, Any]]:
     inputs = ingest(WORKSPACE.root, study)
+    mend(WORKSPACE)
     for stage in stages(WORKSPACE, study):
         reproduce(WORKSPACE.root, stage)
     decisions = decide(WORKSPACE.root, study)

@@ -4,8 +4,10 @@ import re
 import socket
 import subprocess
 import time
+from contextlib import suppress
 
 import httpx
+import psutil
 
 
 def free_port():
@@ -62,3 +64,32 @@ class Service(Running):
         self.client.close()
         super().__exit__(*details)
         assert "Traceback" not in self.log.read_text(), self.log.read_text()
+
+
+class Server:
+    """Another project's server on loopback, from when its port is open. It can be stopped and started again."""
+
+    def __init__(self, log, port, *command, **options):
+        self.log, self.port, self.command, self.options = log, port, [str(each) for each in command], options
+
+    def __enter__(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, start_new_session=True, **self.options
+            )
+        return self
+
+    def ready(self):
+        def listening():
+            assert self.process.poll() is None, self.log.read_text()
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+        until(listening)
+
+    def __exit__(self, *_):
+        family = [psutil.Process(self.process.pid)] if self.process.poll() is None else []
+        for process in family + [child for parent in family for child in parent.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()

@@ -70,6 +70,11 @@ class Shell:
         path = self.root / "pipelines/study.yaml"
         path.write_text("\n  ".join([path.read_text().partition("\narms:")[0] + "\narms:", *arms]) + "\n")
 
+    def use_rows(self, clinic, rows):
+        """Point a copy of the study at other rows, leaving the shared manifest alone."""
+        manifest = write_rows(clinic / f"{self.root.parent.name} {self.root.name}.csv", rows)
+        (self.root / "data/study/source.json").write_text(json.dumps({"format": 1, "manifest": str(manifest)}))
+
     def commit(self):
         self("git", "add", "--all")
         self("git", "-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m", "Run the study")
@@ -118,12 +123,19 @@ def _nothing_leaves_the_machine(contacts):
 
 
 @pytest.fixture(scope="session")
-def study(terminal, clinic, tiny_encoder):
+def new_study(terminal, clinic, tiny_encoder):
+    """It has not been run."""
     options = ["--manifest", clinic / "manifest.csv", "--labels", ",".join(LABELS), "--encoder", tiny_encoder]
-    terminal("speechgrade", "init", "ws", *options)
-    shell = terminal.at(terminal.root / "ws")
+    terminal("speechgrade", "init", "new", *options)
+    shell = terminal.at(terminal.root / "new")
     shell.set_arms("paper: {classifier: logistic, layers: final}")
     shell.edit("pipelines/study.yaml", "permutations: 199", "permutations: 19")
+    return shell
+
+
+@pytest.fixture(scope="session")
+def study(terminal, new_study):
+    shell = new_study.copy(terminal.root / "ws")
     shell.first_run = shell("speechgrade", "run")
     shell("dvc", "remote", "add", "--default", "store", terminal.root / "remote")
     shell.commit()

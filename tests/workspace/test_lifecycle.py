@@ -1,6 +1,5 @@
 """What happens to a study after its first run."""
 
-import json
 import os
 import shutil
 import signal
@@ -8,16 +7,10 @@ import subprocess
 
 import pandas as pd
 import pytest
-from helpers import make_patients, read_rows, write_rows
+from helpers import make_patients, read_rows
 
 from speechgrade.core.locking import run_lock
 from speechgrade.core.workspace import Workspace
-
-
-def own_manifest(shell, clinic, rows):
-    """Point a copy of the study at other rows, leaving the shared manifest alone."""
-    manifest = write_rows(clinic / f"{shell.root.parent.name}.csv", rows)
-    (shell.root / "data/study/source.json").write_text(json.dumps({"format": 1, "manifest": str(manifest)}))
 
 
 def sides(shell):
@@ -48,7 +41,7 @@ def test_a_growing_study_through_a_failed_gate_a_clone_and_a_checkout(study, cop
     rows += [row | {"speaker": "PLANTED001", "visit": "2"} for row in make_patients(clinic, [60])]
     renamed = next(name for name, side in first_sides.items() if side == "held_out" and name != "PLANTED001")
     rows = [row | {"speaker": "PLANTED-renamed"} if row["speaker"] == renamed else row for row in rows]
-    own_manifest(copy, clinic, rows)
+    copy.use_rows(clinic, rows)
     copy.edit("registry/policy.yaml", "min_patients_per_label: 8", "min_patients_per_label: 80")
     done = copy("speechgrade", "run")
     assert "Embedded 26 recordings" in done.stderr
@@ -98,7 +91,7 @@ def test_retraining_from_nothing_gives_the_same_lock_and_spends_no_look(study, c
 def test_held_out_labels_choose_nothing(study, copy, clinic):
     held_out = {name for name, side in sides(copy).items() if side == "held_out"}
     rows = read_rows(clinic / "manifest.csv")
-    own_manifest(copy, clinic, [row | {"label": "poor"} if row["speaker"] in held_out else row for row in rows])
+    copy.use_rows(clinic, [row | {"label": "poor"} if row["speaker"] in held_out else row for row in rows])
     output = copy("dvc", "repro").stdout
     assert all(f"Stage '{stage}@study' didn't change" in output for stage in ("develop", "compare", "audit", "lock"))
     assert "No held-out patient is graded normal or reduced" in (copy.root / "reports/study/report.html").read_text()
@@ -116,16 +109,16 @@ def test_the_papers_recipe_by_plain_dvc_repro_is_registered_but_not_promoted(cop
 
 def test_bad_data_stops_the_run_and_leaves_the_champion(copy, clinic):
     rows = read_rows(clinic / "manifest.csv")
-    own_manifest(copy, clinic, [*rows, rows[0] | {"speaker": "other"}, rows[1] | {"path": "absent.wav"}])
+    copy.use_rows(clinic, [*rows, rows[0] | {"speaker": "other"}, rows[1] | {"path": "absent.wav"}])
     errors = copy("speechgrade", "run", status=1).stderr
     assert errors.count("has 2 faults") == 1
     assert "identical audio" in (copy.root / "reports/study/data_docs/index.html").read_text()
     assert not list(copy.root.rglob("*.draft"))
     assert len(copy.predict(clinic / "new.csv")) == 3
 
-    own_manifest(copy, clinic, rows[:40] + rows[40::2])
+    copy.use_rows(clinic, rows[:40] + rows[40::2])
     assert "17 of 37 patients have no complete visit" in copy("dvc", "repro", status=255).stderr
-    own_manifest(copy, clinic, [row | {"split": "development"} for row in rows])
+    copy.use_rows(clinic, [row | {"split": "development"} for row in rows])
     assert "would change sides" in copy("dvc", "repro", status=255).stderr
 
 

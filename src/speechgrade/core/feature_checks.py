@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from speechgrade.core.checks import Check
 from speechgrade.core.errors import Fault, name_some
-from speechgrade.core.tables import ROW_GROUP
+from speechgrade.core.tables import batches
 
 PROBLEMS = {
     "missing": ("Every recording has a row", "lacks the present audio of"),
@@ -23,7 +22,7 @@ PROBLEMS = {
 def table_faults(path: Path, version: str, recordings: pd.DataFrame) -> pd.DataFrame:
     """A row for each of the table's rows and the study's `recordings`. A problem's column is null where all is well."""
     parts, keys = [], ["recording", "audio"]
-    for batch in pq.ParquetFile(path).iter_batches(ROW_GROUP, columns=[*keys, "version", "embedding"]):
+    for batch in batches(path, [*keys, "version", "embedding"]):
         vectors = batch["embedding"]
         finite = np.isfinite(vectors.flatten().to_numpy(zero_copy_only=False))
         owners = pc.list_parent_indices(vectors).to_numpy()

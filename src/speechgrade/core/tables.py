@@ -1,7 +1,7 @@
 """Feature tables: deterministic Parquet exports of the cache."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -25,7 +25,8 @@ def export(path: Path, columns: pa.Table, audio: Sequence[str], spec: FeatureSpe
     schema = columns.schema.append(pa.field("embedding", pa.list_(pa.float32())))
     schema = schema.with_metadata({"speechgrade": json.dumps(about)})
     # Embeddings neither repeat nor compress.
-    with atomic(path) as draft, pq.ParquetWriter(draft, schema, compression="none", use_dictionary=False) as writer:
+    options = {"compression": "none", "use_dictionary": False, "write_page_checksum": True}
+    with atomic(path) as draft, pq.ParquetWriter(draft, schema, **options) as writer:
         for first in range(0, len(audio), ROW_GROUP):
             keys = audio[first : first + ROW_GROUP]
             vectors = [vector for key in keys if (vector := cache.embedding(spec.version, key)) is not None]
@@ -38,9 +39,17 @@ def export(path: Path, columns: pa.Table, audio: Sequence[str], spec: FeatureSpe
 
 def restore(path: Path, version: str, cache: Cache) -> None:
     """Put a study's table back in the cache, so that a fresh clone does not compute it again."""
-    for batch in pq.ParquetFile(path).iter_batches(ROW_GROUP, columns=["audio", "embedding"]):
+    for batch in batches(path, ["audio", "embedding"]):
         rows = zip(batch["audio"].to_pylist(), as_matrix(batch["embedding"]), strict=True)
         cache.add_embeddings([(version, key, row) for key, row in rows if cache.embedding(version, key) is None])
+
+
+def batches(path: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """Checked against the table's checksums, since DVC trusts its own cache and its remotes."""
+    try:
+        yield from pq.ParquetFile(path, page_checksum_verification=True).iter_batches(ROW_GROUP, columns=columns)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise IntegrityError(f"{path} is damaged ({error}). Rebuild it: `dvc repro --force`.") from None
 
 
 def as_column(matrix: Matrix) -> pa.Array:

@@ -57,6 +57,11 @@ class Workspace:
             return workspace
         raise UsageError("This folder is not in a workspace. Change to one, or make one with `speechgrade init`.")
 
+    def drafts(self) -> list[Path]:
+        """Unfinished writes, in the folders that git or DVC would otherwise save them from."""
+        folders = ("outputs", "outputs/*", "reports/*", "data", "data/*", "registry/**")
+        return [draft for folder in folders for draft in self.root.glob(f"{folder}/.*.draft")]
+
     def studies(self) -> list[str]:
         return sorted(path.stem for path in self.pipelines.glob("*.yaml"))
 

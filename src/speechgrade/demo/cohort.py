@@ -32,10 +32,11 @@ def task_name(word: str) -> str:
     return BARE_FINALS.get(name, name)
 
 
-def write_cohort(folder: Path, seed: int = 0) -> None:
+def write_cohort(folder: Path, seed: int = 0, size: int = 60) -> None:
     """`manifest.csv` for the study, and `new_patients.csv`, with one more patient of each grade."""
     rng = np.random.default_rng(seed)
-    labels = rng.permutation([label for label, (patients, _) in GRADES.items() for _ in range(patients)]).tolist()
+    usual = [label for label, (patients, _) in GRADES.items() for _ in range(patients)]
+    labels = rng.permutation([usual[place * len(usual) // size] for place in range(size)]).tolist()
     people = [("manifest.csv", f"SYNTH{number:03}", label, WORDS) for number, label in enumerate(labels, start=1)]
     # One more patient stops a word early, to show a visit being set aside.
     people.append(("manifest.csv", f"SYNTH{len(labels) + 1:03}", "poor", WORDS[:-1]))

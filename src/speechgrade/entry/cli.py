@@ -86,7 +86,7 @@ def parser() -> argparse.ArgumentParser:
     embed = command("embed", "write a Parquet table with an embedding for each row of a manifest", reads=True)
     embed.add_argument("manifest", type=Path, metavar="MANIFEST", help=manifest)
     embed.add_argument("--encoder", required=True, metavar="NAME", help=encoder)
-    embed.add_argument("--out", type=Path, required=True, metavar="FILE.parquet")
+    embed.add_argument("--out", required=True, metavar="FILE.parquet", help="or s3://BUCKET/FILE.parquet")
     embed.add_argument("--layer", type=int, default=-1, metavar="N", help="default: the last")
     embed.add_argument("--precision", choices=("exact", "fast"), default="exact")
     embed.add_argument("--cache", type=Path, metavar="DIR", help=cache)
@@ -204,7 +204,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return getattr(error, "exit_status", 1)
 
 
-def script() -> int:
+def script(argv: Sequence[str] | None = None) -> int:
     """The command as a process of its own.
 
     The platform's libraries make millions of objects as they are imported. Looking through them for cycles, again and
@@ -213,7 +213,7 @@ def script() -> int:
     gc.set_threshold(200_000, 20, 20)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A Chinese name must not crash a Latin terminal.
-    status = main()
+    status = main(argv)
     gc.freeze()
     return status
 

@@ -1,11 +1,14 @@
 """What each command does. Each imports what it needs, when it needs it."""
 
 import json
-from contextlib import chdir
+import os
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from speechgrade.core.cluster import CLUSTER
 from speechgrade.core.errors import ManifestError, UsageError, count, name_some
 from speechgrade.core.files import remove
 from speechgrade.core.progress import say
@@ -13,6 +16,7 @@ from speechgrade.core.reading import Reading
 from speechgrade.core.workspace import Workspace, allow_looks
 from speechgrade.entry import terminal
 from speechgrade.entry.cli import CONTRASTIVE_STAGES
+from speechgrade.platform.ray import RayCluster
 
 if TYPE_CHECKING:
     from speechgrade.core.encoders.spec import Precision
@@ -89,16 +93,18 @@ def validate(
 
 
 def embed(
-    manifest: Path, encoder: str, out: Path, layer: int, precision: "Precision", cache: Path | None, reading: Reading
+    manifest: Path, encoder: str, out: str, layer: int, precision: "Precision", cache: Path | None, reading: Reading
 ) -> None:
-    folder = _cache_for(out, manifest, cache)
+    remote = out.startswith("s3://")
+    folder = _cache_for(Path(Path(out).name if remote else out), manifest, cache)
     from speechgrade.core.cache import Cache
     from speechgrade.entry.encoders import Encoder
+    from speechgrade.platform.s3 import uploaded
     from speechgrade.stages.embed import embed_manifest
 
     rows, model = read(manifest, reading), Encoder(encoder, layer, precision)
-    with Cache(folder) as opened:
-        embed_manifest(rows, model, out, opened)
+    with Cache(folder) as opened, _cluster(), uploaded(out, folder) if remote else nullcontext(Path(out)) as file:
+        embed_manifest(rows, model, file, opened)
     print(f"Wrote {out}: {count(len(rows.table), 'row')}, feature version {model.specs[0].version}.")
 
 
@@ -167,11 +173,21 @@ def stage(stage: str, study: str) -> None:
     workspace = Workspace.current()
     target = workspace if stage == "fingerprint" else workspace.study(study)
     # An encoder's folder may be given relative to the workspace.
-    with stage_lock(workspace, f"stage {stage}"), chdir(workspace.root):
+    with stage_lock(workspace, f"stage {stage}"), chdir(workspace.root), _cluster():
         # A stage that was killed may have left these, and no other stage is running.
-        for draft in [*workspace.root.glob("outputs/*/.*.draft"), *workspace.root.glob("reports/*/.*.draft")]:
+        for draft in workspace.drafts():
             remove(draft)
         import_module(f"speechgrade.stages.{'contrastive.' * (stage in CONTRASTIVE_STAGES)}{stage}").run(target)
+
+
+@contextmanager
+def _cluster() -> Iterator[None]:
+    address = os.environ.get("RAY_ADDRESS")
+    before = CLUSTER.set(RayCluster(address) if address else None)
+    try:
+        yield
+    finally:
+        CLUSTER.reset(before)
 
 
 def _cache_for(out: Path, manifest: Path, given: Path | None) -> Path:

@@ -2,7 +2,6 @@
 
 import os
 import runpy
-import signal
 from collections.abc import Sequence
 from contextlib import chdir, nullcontext
 from typing import Any
@@ -14,20 +13,24 @@ from speechgrade.core.locking import run_lock
 from speechgrade.core.policy import Policy
 from speechgrade.core.progress import say
 from speechgrade.core.workspace import StudyPaths
-from speechgrade.entry.servers import LOOPBACK, prefect_server, prefect_settings
+from speechgrade.entry.forking import FORKS
+from speechgrade.entry.servers import LOOPBACK, prefect_server, prefect_settings, temporary_prefect_server
+from speechgrade.stages import freshness
 
 
 def run_flow(study: StudyPaths) -> list[Record]:
     workspace = study.workspace
     _check(study)
     prefect_settings(workspace)
-    os.environ["PREFECT_SERVER_EPHEMERAL_ENABLED"] = "true"
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
     # Prefect's log, with its tracebacks, goes to its server. The terminal gets each error once, from the command.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
     with run_lock(workspace, f"speechgrade run {study.name}"):
         say(f"Starting the flow for study {study.name}.")
+        if not freshness.is_finished(study, freshness.state(study)):
+            FORKS.prepare()
+        if not os.environ.get("PREFECT_API_URL"):
+            temporary_prefect_server(workspace)
         _reach_server()
         decision: list[Record] = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"](study.name)
     return decision
@@ -87,15 +90,8 @@ def _check(study: StudyPaths) -> None:
 
 
 def _reach_server() -> None:
-    """Starts the temporary server if there is no other. It must outlive a Ctrl-C, to be told that the flow ended."""
     from prefect import get_client
 
-    # A child inherits the signals that are blocked.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        client = get_client(sync_client=True)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    with client:
+    with get_client(sync_client=True) as client:
         if client.api_healthcheck():
             raise SpeechgradeError(f"Prefect does not answer at {client.api_url}. Start it, or unset PREFECT_API_URL.")

@@ -5,10 +5,13 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPConnection
+
+from filelock import FileLock
 
 from speechgrade.core.errors import SpeechgradeError, UsageError
 from speechgrade.core.privacy import switch_off_usage_reporting
@@ -40,6 +43,38 @@ def prefect_settings(workspace: Workspace) -> None:
     os.environ.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
 
 
+def temporary_prefect_server(workspace: Workspace) -> None:
+    """On a thread, so that it ends with this process however that ends. Call it before Prefect is imported."""
+    address = listen(LOOPBACK, 0)
+    os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{address.getsockname()[1]}/api"
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    with _whole_prefect_database(workspace):
+        server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=True, final=True), log_level="critical"))
+        (thread := threading.Thread(target=server.run, args=([address],), daemon=True)).start()
+        while not server.started:
+            thread.join(0.05)
+            if not thread.is_alive():
+                raise SpeechgradeError(
+                    f"Prefect's server did not start. If the disk has room, delete {workspace.local / 'prefect'}: "
+                    "it holds only the history of flows."
+                )
+
+
+@contextmanager
+def _whole_prefect_database(workspace: Workspace) -> Iterator[None]:
+    """Prefect cannot finish a database whose making was cut short."""
+    database, unfinished = workspace.local / "prefect/prefect.db", workspace.local / "prefect/unfinished"
+    with FileLock(unfinished.with_suffix(".lock")):
+        if unfinished.exists() or not database.exists():
+            unfinished.touch()
+            for file in database.parent.glob(f"{database.name}*"):
+                file.unlink()
+        yield
+        unfinished.unlink(missing_ok=True)
+
+
 @contextmanager
 def prefect_server(workspace: Workspace, port: int, *options: str) -> Iterator[str]:
     prefect_settings(workspace)
@@ -47,7 +82,11 @@ def prefect_server(workspace: Workspace, port: int, *options: str) -> Iterator[s
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(workspace.local / "prefect/ui"),
     }
-    with _server(workspace, ["prefect", "server", "start", *options], port, "/api/health", own) as url:
+    with ExitStack() as stack:
+        with _whole_prefect_database(workspace):
+            url = stack.enter_context(
+                _server(workspace, ["prefect", "server", "start", *options], port, "/api/health", own)
+            )
         yield url
 
 

@@ -9,12 +9,13 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 
 from speechgrade.core.errors import BusyError
-from speechgrade.core.files import Record, digest, file_digest, read_record_or_empty, short, write_record
+from speechgrade.core.files import Record, digest, short
 from speechgrade.core.progress import say
-from speechgrade.core.workspace import Workspace, may_look
+from speechgrade.core.workspace import Workspace
 from speechgrade.entry import terminal
+from speechgrade.entry.forking import FORKS
 from speechgrade.platform import dvc
-from speechgrade.stages import promote, scan
+from speechgrade.stages import freshness, promote
 
 
 def _worth_retrying(_task: Any, run: Any, state: Any) -> bool:
@@ -33,7 +34,7 @@ def _worth_retrying(_task: Any, run: Any, state: Any) -> bool:
 def reproduce(root: Path, stage: str) -> None:
     """Bring one stage of `dvc.yaml` up to date."""
     started = time.monotonic()
-    ran = dvc.reproduce(Workspace(root), stage)
+    ran = dvc.reproduce(Workspace(root), stage, FORKS.run)
     outcome = f"done in {time.monotonic() - started:.1f} s" if ran else "up to date"
     get_run_logger().info("%s: %s", stage, outcome)
     say(f"{stage}: {outcome}")
@@ -51,16 +52,12 @@ def decide(root: Path, study: str) -> list[Record]:
 @task(persist_result=False)
 def ingest(root: Path, study: str) -> Record:
     """Hash the manifest, its audio and the settings. `finished` says whether a run has ended on just these."""
-    paths = Workspace(root).study(study)
-    found = scan.current(paths)
-    state = digest([found["inventory"], found["encoder"], *map(file_digest, (paths.settings, paths.workspace.policy))])
-    last = read_record_or_empty(_memo(root, study))
-    # A run that may look has more to do than one that did not.
-    return {"state": state, "finished": last.get("state") == state and (last["looked"] or not may_look())}
+    state = freshness.state(paths := Workspace(root).study(study))
+    return {"state": state, "finished": freshness.is_finished(paths, state)}
 
 
 def remember(root: Path, study: str, inputs: Record) -> None:
-    write_record(_memo(root, study), {"state": inputs["state"], "looked": may_look()})
+    freshness.finish(Workspace(root).study(study), inputs["state"])
 
 
 @task(persist_result=False)
@@ -72,10 +69,6 @@ def watch(root: Path, study: str) -> list[str]:
     found = [monitor(model, champion) for model in models if (champion := model.champion())]
     show(f"monitoring-{short(digest(study))}", study, "\n\n".join(map(terminal.monitoring, found)) or "No champion.")
     return [f"{each['model']}: {aspect}" for each in found for aspect in each["flagged"]]
-
-
-def _memo(root: Path, study: str) -> Path:
-    return Workspace(root).local / "finished" / f"{study}.json"
 
 
 def show(key: str, title: str, text: str) -> None:

@@ -7,14 +7,18 @@ import re
 import subprocess
 import sys
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
 from speechgrade.core.errors import BusyError, SpeechgradeError
 from speechgrade.core.files import digest, files_under, read_record_or_empty, signature, write_record
+from speechgrade.core.progress import say
 from speechgrade.core.workspace import Workspace
+
+Start = Callable[[str, str, dict[str, str]], int | None]
+"""Given a stage's command, folder and environment, runs it and returns its status. With None, DVC runs it."""
 
 
 class StageFailedError(SpeechgradeError):
@@ -44,14 +48,50 @@ def stages(workspace: Workspace, study: str) -> list[str]:
         return [stage.addressing for stage in plan_repro(repo.index.graph, own)]
 
 
-def reproduce(workspace: Workspace, stage: str) -> bool:
+def mend(workspace: Workspace) -> None:
+    """DVC rewrites two of its files in place, so a kill or a full disk can leave half of one. Hold the run's lock."""
+    from dvc.dvcfile import Lockfile
+    from dvc.exceptions import DvcException
+
+    claims, record = workspace.root / ".dvc/tmp/rwlock", workspace.root / "dvc.lock"
+    try:
+        json.loads(claims.read_bytes())
+    except (OSError, ValueError):
+        claims.unlink(missing_ok=True)
+    with _repo(workspace) as repo:
+        try:
+            Lockfile(repo, str(record)).load()
+        except DvcException:
+            say("dvc.lock cannot be read, so it is being made again. Finished stages come from DVC's cache.")
+            record.replace(workspace.local / "unreadable.dvc.lock")
+
+
+def reproduce(workspace: Workspace, stage: str, start: Start) -> bool:
     """Bring one stage up to date, as `dvc repro --single-item` does. Returns whether there was anything to do."""
+    from dvc.stage import run
+
+    def execute(executable: str, command: str, **options: Any) -> None:
+        if (status := start(command, options["cwd"], options["env"])) is None:
+            in_shell(executable, command, **options)
+        elif status:
+            raise run.StageCmdFailedError(command, status)
+
     # Stages call the `speechgrade` command, which must be this one even if its environment is not activated.
     scripts = str(Path(sys.executable).parent)
     if not (path := os.environ.get("PATH", "")).startswith(scripts + os.pathsep):
         os.environ["PATH"] = scripts + os.pathsep + path
+    in_shell, run._run = run._run, execute
+    try:
+        with _repo(workspace) as repo:
+            return bool(repo.reproduce([stage], single_item=True))
+    finally:
+        run._run = in_shell
+
+
+def restore(workspace: Workspace, folder: Path) -> None:
+    """Put a part of a tracked folder back as it was saved."""
     with _repo(workspace) as repo:
-        return bool(repo.reproduce([stage], single_item=True))
+        repo.checkout([str(folder)], force=True)
 
 
 def track(workspace: Workspace, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import runpy
+import sqlite3
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -17,14 +18,18 @@ from feast import Entity, FeatureService, FeatureStore, FeatureView, Field, File
 from feast.errors import FeatureViewNotFoundException
 from feast.types import Array, Float32, Float64, String
 from filelock import FileLock
+from google.protobuf.message import DecodeError
+from redis import RedisError
 
-from speechgrade.core.errors import IntegrityError, UnknownError, name_some
+from speechgrade.core.errors import BusyError, IntegrityError, UnknownError, name_some
 from speechgrade.core.files import atomic, read_record_or_empty, signature
 from speechgrade.core.phonology.profiles import FEATURES
 from speechgrade.core.tables import Matrix, as_matrix
 from speechgrade.core.workspace import StudyPaths, Workspace
 
 TIME, PROFILES = "event_timestamp", "profiles"
+# Feast's join takes several times the memory of the rows that it gives.
+RETRIEVED_ROWS = 200_000
 VECTOR = {"embedding": Array(Float32)}
 PROFILE_COLUMNS = (*FEATURES, "composite", "recordings", "failed_alignments")
 
@@ -57,47 +62,70 @@ class Store:
     def __init__(self, study: StudyPaths) -> None:
         self.study = study
         study.workspace.feast.mkdir(parents=True, exist_ok=True)
-        self.feast = FeatureStore(repo_path=str(study.workspace.feast_repo))
-        # The registry holds absolute paths, which in a copied workspace still lead to the original's tables.
-        self._apply()
+        with _online(study.workspace):
+            try:
+                self._open()
+            except DecodeError:
+                # Feast rewrites its registry in place, so a kill or a full disk can leave half of it.
+                (study.workspace.feast / "registry.db").unlink()
+                self._open()
 
     def embeddings(self, version: str, wanted: pd.DataFrame) -> Matrix:
         """For each wanted `recording`, its embedding as known at its `event_timestamp`, checked against its `audio`."""
-        view = _name(self.study, "recordings", version)
-        with _quiet():
-            features = [f"{view}:audio", f"{view}:embedding"]
-            found = self.feast.get_historical_features(wanted[["recording", TIME]], features).to_arrow()
-        # Feast reorders rows, drops repeated keys, and gives nulls for what it lacks.
-        order = pd.Index(found["recording"].to_pylist()).get_indexer(pd.Index(wanted["recording"]))
-        if len(found) == len(wanted) and (order >= 0).all() and not found["embedding"].null_count:
-            found = found.take(order)
-            matrix = as_matrix(found["embedding"])
-            if found["audio"].to_pylist() == wanted["audio"].tolist() and np.isfinite(matrix).all():
-                return matrix
-        raise IntegrityError(f"Feature table {view} does not match the study's recordings. Run `dvc repro` again.")
+        parts = (wanted[first : first + RETRIEVED_ROWS] for first in range(0, len(wanted), RETRIEVED_ROWS))
+        return np.concatenate([self._retrieve(_name(self.study, "recordings", version), part) for part in parts])
 
     def materialise(self, tables: dict[str, pa.Table]) -> None:
         """Replace the study's online tables: the patients' vectors by version, and their profiles.
 
         Adding to what is there would miss backdated visits, and keep patients who have left the study.
         """
-        with _online_lock(self.study.workspace):
+        with _online(self.study.workspace):
             with atomic(_patient_tables(self.study)) as draft:
                 draft.mkdir()
+                for name, table in tables.items():
+                    pq.write_table(table, draft / f"{name}.parquet", compression="none", use_dictionary=False)
             self._apply()
-            for name, table in tables.items():
-                with atomic(_patient_tables(self.study) / f"{name}.parquet") as draft:
-                    pq.write_table(table, draft, compression="none", use_dictionary=False)
-            self._apply()
-            views = [_name(self.study, *["patients"] * (name != PROFILES), name) for name in tables]
-            if views:
+            names = [_online_view(self.study, name) for name in tables]
+            views = [self.feast.get_feature_view(name) for name in names]
+            # Emptied, then made again. A shared store may hold rows that this workspace's registry never knew.
+            for dropped, kept in ((views, []), ([], views)):
+                self.feast.provider.update_infra(self.feast.project, dropped, kept, [], [], partial=True)
+            if names:
                 with _quiet():
-                    self.feast.materialize(datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC), views)
+                    self.feast.materialize(datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC), names)
         online = Online(self.study.workspace)
         for version in tables.keys() - {PROFILES}:
             _, stored = online.lookup(self.study, version, tables[version]["patient"].to_pylist())
             if not np.array_equal(stored, as_matrix(tables[version]["embedding"])):
                 raise IntegrityError("Feast's online store does not hold what was written to it.")
+
+    def is_whole(self) -> bool:
+        """Whether the online store still has each of the study's patients."""
+        with _online(self.study.workspace):
+            for path in _patient_tables(self.study).glob("*.parquet"):
+                view = _online_view(self.study, path.stem)
+                rows = pq.read_table(path, columns=["patient"]).to_pylist()
+                if None in self.feast.get_online_features([f"{view}:visit"], rows).to_dict()["visit"]:
+                    return False
+        return True
+
+    def _retrieve(self, view: str, wanted: pd.DataFrame) -> Matrix:
+        with _quiet():
+            features = [f"{view}:audio", f"{view}:embedding"]
+            found = self.feast.get_historical_features(wanted[["recording", TIME]], features).to_arrow()
+        # Feast reorders rows, drops repeated keys, and gives nulls for what it lacks.
+        order = pd.Index(found["recording"].to_pylist()).get_indexer(pd.Index(wanted["recording"]))
+        if len(found) == len(wanted) and (order >= 0).all() and not found["embedding"].null_count:
+            matrix: Matrix = as_matrix(found["embedding"])[order]
+            if found["audio"].take(order).to_pylist() == wanted["audio"].tolist() and np.isfinite(matrix).all():
+                return matrix
+        raise IntegrityError(f"Feature table {view} does not match the study's recordings. Run `dvc repro` again.")
+
+    def _open(self) -> None:
+        self.feast = FeatureStore(repo_path=str(self.study.workspace.feast_repo))
+        # The registry holds absolute paths, which in a copied workspace still lead to the original's tables.
+        self._apply()
 
     def _apply(self) -> None:
         """What `feast apply` does, without its change of directory."""
@@ -120,7 +148,7 @@ class Online:
     def lookup(self, study: StudyPaths, version: str, patients: Sequence[str]) -> tuple[list[str], Matrix]:
         """The name of each patient's latest complete visit, and its vector."""
         name = _name(study, "patients", version)
-        with _online_lock(self.workspace):
+        with _online(self.workspace):
             if not (now := signature(self.workspace.feast / "registry.db")):
                 raise UnknownError("This workspace has no online store. Run `dvc repro`.")
             if not self._feast or self._opened != now:
@@ -140,8 +168,14 @@ def entity(name: str, description: str) -> Entity:
     return Entity(name=name, join_keys=[name], value_type=ValueType.STRING, description=description)
 
 
-def _online_lock(workspace: Workspace) -> FileLock:
-    return FileLock(workspace.feast / "online.lock")
+@contextmanager
+def _online(workspace: Workspace) -> Iterator[None]:
+    """Feast's registry and online store, for one process at a time."""
+    try:
+        with FileLock(workspace.feast / "online.lock"):
+            yield
+    except (RedisError, sqlite3.OperationalError) as error:
+        raise BusyError(f"Feast's online store cannot be used: {error}") from None
 
 
 @contextmanager
@@ -167,6 +201,10 @@ def _view(
 
 def _name(study: StudyPaths, *parts: str) -> str:
     return "_".join([study.name.replace("-", "_"), *parts])
+
+
+def _online_view(study: StudyPaths, table: str) -> str:
+    return _name(study, table) if table == PROFILES else _name(study, "patients", table)
 
 
 def _patient_tables(study: StudyPaths) -> Path:

@@ -18,27 +18,33 @@ from mlflow.data.meta_dataset import MetaDataset
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, Schema
+from sqlalchemy.exc import DatabaseError
 
 import speechgrade
 from speechgrade.core.encoders.checkpoint import LOG_MEL, find_checkpoint
 from speechgrade.core.encoders.tuning import FILE
-from speechgrade.core.errors import SpeechgradeError, UsageError, did_you_mean
+from speechgrade.core.errors import EncoderError, IntegrityError, SpeechgradeError, UsageError, did_you_mean
 from speechgrade.core.files import Record, atomic, digest, read_record, short
 from speechgrade.core.lock import DESCRIPTION, ENCODER_FOLDER, verify_lock
+from speechgrade.core.progress import say
 from speechgrade.core.routing import Entry
 from speechgrade.core.workspace import MODELS, ROLLED_BACK, Result, Workspace
 from speechgrade.platform import mlflow_view as view
-from speechgrade.platform.mlflow_store import artifact_root, shared_uri, tracking_uri
+from speechgrade.platform.mlflow_store import artifact_root, database, shared_uri, tracking_uri
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 LONGEST_DESCRIPTION = 5000
+MODEL_FOLDER = "artifacts/model"
 # Given to MLflow, which would otherwise spend many seconds inferring them. The model carries speechgrade's own code.
 SERVING_REQUIREMENTS = (
     "av", "huggingface-hub", "mlflow", "numpy", "pandas", "safetensors", "soxr", "torch", "tqdm", "transformers",
 )  # fmt: skip
 
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+# MLflow would otherwise retry for minutes before it says that its server is down.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 logging.getLogger("alembic").setLevel(logging.ERROR)
 
@@ -49,9 +55,13 @@ def connect(workspace: Workspace | None) -> Iterator["Registry"]:
     if not uri:
         raise UsageError("There is no registry here. Run this in a workspace, or set MLFLOW_TRACKING_URI.")
     try:
+        if workspace and not shared_uri() and not database(workspace).exists():
+            # MLflow cannot finish a database whose making was cut short.
+            with atomic(database(workspace)) as draft:
+                mlflow.MlflowClient(f"sqlite:///{draft}").search_experiments()
         yield Registry(uri, None if shared_uri() or not workspace else artifact_root(workspace))
-    except MlflowException as error:
-        raise SpeechgradeError(f"MLflow: {error.message}") from None
+    except (MlflowException, DatabaseError) as error:
+        raise SpeechgradeError(f"MLflow: {getattr(error, 'orig', error)}") from None
 
 
 def copy_encoder(uri: str, workspace: Workspace | None, target: Path | None = None) -> Path:
@@ -86,6 +96,11 @@ class Registry:
         run_id, description = self._run(result, report), textwrap.indent(card, "    ")[:LONGEST_DESCRIPTION]
         if found := self._version(name, lock):
             self.client.update_model_version(name, found, description)
+            if not self.holds(name, lock):
+                say(f"Version {found} of model '{name}' had changed in MLflow, and is being stored again.")
+                location = self.client.get_model_version_download_uri(name, found)
+                with _bundled(result, root) as folder:
+                    get_artifact_repository(location).log_artifacts(str(folder), MODEL_FOLDER)
             return found
         if not self.client.search_registered_models(f"name = '{name}'"):
             about = "Grades speech from raw audio. An aid to a clinician."
@@ -99,6 +114,20 @@ class Registry:
             name, logged.model_uri, run_id, tags, description=description, model_id=logged.model_id
         )
         return str(created.version)
+
+    def holds(self, name: str, lock: str) -> bool:
+        """Whether a model is registered, with its files and its encoder's as they were locked."""
+        if not (version := self._version(name, lock)):
+            return False
+        try:
+            with self.fetch(f"{MODELS}{name}/{version}") as (folder, _):
+                weights, encoder = (
+                    read_record(folder / DESCRIPTION)["feature_specs"][0]["weights"],
+                    folder / ENCODER_FOLDER,
+                )
+                return not encoder.exists() or bool(find_checkpoint(str(encoder)).fingerprint == weights)
+        except (IntegrityError, EncoderError):
+            return False
 
     def entries(self, alias: str) -> list[Entry]:
         """speechgrade's registered models."""
@@ -163,11 +192,9 @@ class Registry:
             location = self.client.get_model_version_download_uri(name, version.version)
             # A local store gives its own folder when it is asked for no other.
             target = None if location.startswith("file:") else scratch
-            folder = Path(mlflow.artifacts.download_artifacts(location, dst_path=target)) / "artifacts/model"
+            folder = Path(mlflow.artifacts.download_artifacts(location, dst_path=target)) / MODEL_FOLDER
             if verify_lock(folder)["lock"] != version.tags.get("lock"):
-                raise SpeechgradeError(
-                    f"Version {version.version} of '{name}' holds another model than was registered."
-                )
+                raise IntegrityError(f"Version {version.version} of '{name}' holds another model than was registered.")
             yield folder, version
 
     def _version(self, name: str, lock: str) -> str | None:
@@ -222,6 +249,17 @@ class Registry:
         self.client.log_batch(run.info.run_id, measured, [Param(key, str(value)) for key, value in params.items()])
 
 
+@contextmanager
+def _bundled(result: Result, root: Path) -> Iterator[Path]:
+    """A hub's model is named by its commit. A folder may change or be out of reach, so the model takes a copy."""
+    with TemporaryDirectory() as scratch:
+        folder = Path(shutil.copytree(result.model, Path(scratch, "model")))
+        encoder = read_record(folder / DESCRIPTION)["encoder"]
+        if encoder["revision"] is None and encoder["name"] != LOG_MEL and not (folder / ENCODER_FOLDER).exists():
+            find_checkpoint(str(root / Path(encoder["name"]).expanduser())).copy_to(folder / ENCODER_FOLDER)
+        yield folder
+
+
 def _log_model(result: Result, report: Record, root: Path) -> Any:
     optional = [ColSpec("string", name, required=False) for name in ("visit", "corpus", "aetiology")]
     optional += [ColSpec("double", name, required=False) for name in ("start", "end")]
@@ -232,14 +270,9 @@ def _log_model(result: Result, report: Record, root: Path) -> Any:
     outputs += [ColSpec("double", f"probability_{label}") for label in report["labels"]]
     outputs += [ColSpec("string", "possible"), ColSpec("boolean", "refer")]
     inputs = [ColSpec("string", "speaker"), ColSpec("binary", "audio"), task, *optional]
-    with TemporaryDirectory() as scratch, warnings.catch_warnings():
+    with _bundled(result, root) as folder, warnings.catch_warnings():
         # An example would be a patient's voice.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
-        folder = Path(shutil.copytree(result.model, Path(scratch, "model")))
-        encoder = description["encoder"]
-        # A hub's model is named by its commit. A folder may change or be out of reach, so the model takes a copy.
-        if encoder["revision"] is None and encoder["name"] != LOG_MEL and not (folder / ENCODER_FOLDER).exists():
-            find_checkpoint(str(root / Path(encoder["name"]).expanduser())).copy_to(folder / ENCODER_FOLDER)
         return mlflow.pyfunc.log_model(
             name=result.name,
             python_model=str(Path(__file__).with_name("pyfunc.py")),

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from speechgrade.core.errors import IntegrityError
+from speechgrade.core.files import files_under, signature
 from speechgrade.core.workspace import Workspace
 
 # Every column in which MLflow keeps an absolute path to artifacts.
@@ -29,6 +30,12 @@ def database(workspace: Workspace) -> Path:
 
 def artifact_root(workspace: Workspace) -> str:
     return (workspace.mlflow / "artifacts").as_uri()
+
+
+def model_files(workspace: Workspace, study: str) -> list[tuple[str, str]]:
+    """The signatures of the files of a study's locked models."""
+    folders = (workspace.mlflow / "artifacts" / study).glob("models/*/artifacts/artifacts/model")
+    return [(path.name, signature(path)) for folder in sorted(folders) for path in files_under(folder)]
 
 
 def tracking_uri(workspace: Workspace) -> str:

@@ -29,11 +29,31 @@ def follow(study: StudyPaths) -> None:
     """This also works after a run that failed, when a rollback may be needed most."""
     workspace, models = study.workspace, study.every_model()
     workspace.ledger.restore()
+    for model in models:
+        _mend_champion(model)
 
     def registry_state() -> list[object]:
         stores = [mlflow_store.shared_uri() or mlflow_store.aliases(workspace, model.name) for model in models]
         looks = sorted(path.name for path in workspace.ledger.folder.glob("*.json"))
-        return [stores, _digests(study.reports / "metrics.json"), [model.decisions() for model in models], looks]
+        files, decisions = mlflow_store.model_files(workspace, study.name), [model.decisions() for model in models]
+        return [stores, files, _digests(study.reports / "metrics.json"), decisions, looks]
+
+    def registry_lost() -> bool:
+        if not mlflow_store.shared_uri():
+            return False
+        from speechgrade.platform.mlflow import connect
+
+        with connect(workspace) as registry:
+            champions = [(model.name, champion["lock"]) for model in models if (champion := model.champion())]
+            latest = [(model.name, verify_lock(model.result.model)["lock"]) for model in models if model.result.intact]
+            return not all(registry.holds(*each) for each in {*champions, *latest})
+
+    def features_lost() -> bool:
+        if (workspace.feast / "online.db").exists():
+            return False
+        from speechgrade.platform.feast import Store
+
+        return not Store(study).is_whole()
 
     def features_state() -> list[object]:
         sources = [study.recordings, study.visits, study.feature_index, study.profiles / "profiles.parquet"]
@@ -48,8 +68,8 @@ def follow(study: StudyPaths) -> None:
 
     # First, so that a server which follows an alias finds that model's patients online.
     if study.visits.exists() and study.feature_index.exists():
-        _when_changed(study, workspace.feast, features_state, sync_features)
-    _when_changed(study, workspace.mlflow, registry_state, lambda: [*map(_sync_mlflow, models)])
+        _when_changed(study, workspace.feast, features_state, features_lost, sync_features)
+    _when_changed(study, workspace.mlflow, registry_state, registry_lost, lambda: [*map(_sync_mlflow, models)])
 
 
 def card(model: ModelPaths, result: Result) -> str:
@@ -61,12 +81,25 @@ def _digests(*paths: Path) -> list[str]:
     return [file_digest(path) for path in paths if path.is_file()]
 
 
-def _when_changed(study: StudyPaths, store: Path, state: Callable[[], object], sync: Callable[[], object]) -> None:
+def _mend_champion(model: ModelPaths) -> None:
+    archive = model.archived(champion["lock"]) if (champion := model.champion()) else None
+    if archive and archive.model.exists() and not archive.intact:
+        from speechgrade.platform import dvc
+
+        say(f"The champion of '{model.name}' had changed in registry/champions, and is being restored from DVC.")
+        dvc.restore(model.study.workspace, archive.model.parent)
+
+
+def _when_changed(
+    study: StudyPaths, store: Path, state: Callable[[], object], lost: Callable[[], bool], sync: Callable[[], object]
+) -> None:
+    """A store on a server can lose things with no sign here, so `lost` asks it."""
+
     def now() -> Record:
         return {"state": digest([str(study.workspace.root), state()])}
 
     memo = store / "synced" / f"{study.name}.json"
-    if read_record_or_empty(memo) != now():
+    if read_record_or_empty(memo) != now() or lost():
         # A sync that is cut short must not pass for the one before it.
         memo.unlink(missing_ok=True)
         sync()

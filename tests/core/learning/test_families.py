@@ -19,7 +19,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
 from speechgrade import OrdinalClassifier
-from speechgrade.core.learning import families
+from speechgrade.core.learning import families, forest
 from speechgrade.core.learning.families import SEED
 from speechgrade.core.learning.heads import VOTE_FLOOR, softmax
 from speechgrade.core.learning.logistic import fit_logistic
@@ -63,6 +63,16 @@ def test_heads_equal_scikit_learns(family, settings, oracle, labels):
     if hasattr(oracle, "predict_proba"):
         chances = softmax(logits) if family == "mlp" else np.exp(logits) - VOTE_FLOOR
         np.testing.assert_allclose(chances, oracle.predict_proba(scores[60:]), atol=1e-6)
+
+
+@given(st.integers(0, 99), st.integers(5, 90), st.integers(1, 4), st.sampled_from([None, "balanced"]))
+def test_the_forest_has_scikit_learns_trees(seed, rows, leaf, weights):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(rows, 1 + seed % 20)), np.append([0, 1, 2], rng.integers(0, 3, rows - 3))
+    trees = RandomForestClassifier(4, min_samples_leaf=leaf, class_weight=weights, random_state=seed).fit(X, y)
+    found = forest.grow(X, y, seed, 4, leaf, weights)
+    np.testing.assert_array_equal(found["cut"], np.concatenate([each.tree_.threshold for each in trees]))
+    np.testing.assert_array_equal(found["shares"], np.concatenate([each.tree_.value[:, 0] for each in trees]))
 
 
 def test_a_shallow_forest_is_the_top_of_the_deep_one():

@@ -113,9 +113,19 @@ def test_scores_equal_exact_pca_up_to_sign(seed, rows, features):
     X, train = rng.normal(5, rng.uniform(0.1, 9, features), (rows + 4, features)), np.arange(rows + 4) < rows
     expected = make_pipeline(StandardScaler(), PCA(3, svd_solver="full")).fit(X[train]).transform(X)
     with ThreadPoolExecutor(2) as pool:
-        space = Space(inner_products(X, train, pool), train)
+        space = Space(inner_products(X, np.stack([~train, train]), pool)[1], train)
     found = space.with_train @ space.components(3)
     np.testing.assert_allclose(found * np.sign(found[0] * expected[0]), expected, atol=1e-7)
+
+
+@given(st.integers(0, 99), st.sampled_from([0, 1, 1e4]))
+def test_a_feature_that_only_other_rows_vary_has_no_weight(seed, level):
+    rng, train = np.random.default_rng(seed), np.arange(30) < 23
+    X = rng.normal(size=(30, 50))
+    flat = np.where(train[:, None], level * rng.normal(size=200), rng.normal(0, 100, (30, 200))).astype(np.float32)
+    with ThreadPoolExecutor(2) as pool:
+        found, expected = (inner_products(each, train[None], pool) for each in (np.hstack([X, flat]), X))
+    np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
+from speechgrade.core.learning import forest
 from speechgrade.core.learning.classifier import per_length
 from speechgrade.core.learning.heads import Arrays, Head
 from speechgrade.core.learning.logistic import fit_logistic
@@ -62,7 +62,7 @@ def fit(family: str, space: Space, y: NDArray[Any], settings: dict[str, Any]) ->
     # A tree that stops at some depth is the top of one that does not. So one forest serves every depth.
     depth = options.pop("max_depth")
     if (key := (components, y.tobytes(), *options.values())) not in space.kept:
-        space.kept[key] = _forest(scores, y, **options)
+        space.kept[key] = forest.grow(scores, y, SEED, **options)
     return Fit(
         mixture, False, Head("forest", space.kept[key] | ({} if depth == "none" else {"depth": np.array([depth])}))
     )
@@ -152,25 +152,6 @@ def _mlp(scores: Floats, y: Codes, units: int, alpha: float) -> Head:
 def _ordinal(scores: Floats, y: Codes, **options: Any) -> Head:
     model = OrdinalClassifier(**options).fit(scores, y)
     return Head("ordinal", {"coef": model.coef_, "cuts": model.cuts_})
-
-
-def _forest(scores: Floats, y: Codes, trees: int, **options: Any) -> Arrays:
-    grown = [each.tree_ for each in RandomForestClassifier(trees, random_state=SEED, **options).fit(scores, y)]
-    sizes = [tree.node_count for tree in grown]
-    roots = np.cumsum(sizes) - sizes
-
-    def joined(name: str) -> NDArray[Any]:
-        return np.concatenate([getattr(tree, name) for tree in grown])
-
-    children = np.stack([joined("children_left"), joined("children_right")], axis=1)
-    return {
-        "roots": roots,
-        "children": np.where(children < 0, np.arange(sum(sizes))[:, None], children + roots.repeat(sizes)[:, None]),
-        "feature": joined("feature").clip(min=0),
-        "cut": joined("threshold"),
-        "shares": joined("value")[:, 0],
-        "depth": np.array([max(tree.max_depth for tree in grown)]),
-    }
 
 
 ON_COMPONENTS: dict[str, Callable[..., Head]] = {

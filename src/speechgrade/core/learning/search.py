@@ -1,11 +1,11 @@
 """Grid search and nested cross-validation. Searches on the same features share each training subset's work."""
 
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import combinations
 from typing import Any
 
@@ -18,6 +18,7 @@ from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import ThreadpoolController
 
 from speechgrade.core import metrics
+from speechgrade.core.cluster import CLUSTER
 from speechgrade.core.learning import families
 from speechgrade.core.learning.classifier import Classifier, Features
 from speechgrade.core.learning.heads import softmax
@@ -31,8 +32,13 @@ from speechgrade.core.progress import progress
 Layers = Mapping[Any, Features]
 """(patients, features) for each layer."""
 
-# Roughly what one fit takes, in milliseconds. Worker processes pay for their start from a few seconds of fits.
-COSTS = {"forest": 100, "logistic": 0.7, "mlp": 40, "neighbours": 0.3, "ridge": 0.1, REGRESSION: 0.1}
+Subset = tuple[dict[Any, Floats], Mask]
+"""Each layer's inner products, and the training rows that standardised them."""
+
+PRODUCT_BYTES = 1 << 28
+# Roughly what one fit on 100 patients takes, in milliseconds.
+COSTS = {"forest": 20, "logistic": 0.7, "mlp": 40, "neighbours": 0.3, "ridge": 0.1, REGRESSION: 0.1}
+# Other processes pay for their start from a few seconds of fits.
 WORTH_PROCESSES = 4000
 
 
@@ -101,13 +107,16 @@ def search(layers: Layers, jobs: Sequence[Job], folds: NDArray[Any], usable: Mas
     subsets = [frozenset(subset) for size in (1, 2) for subset in combinations(names, size)]
     candidates = [job.recipe.candidates(list(layers)) for job in jobs]
     cost = sum(len(each) * COSTS.get(job.recipe.classifier, 2) for job, each in zip(jobs, candidates, strict=True))
-    workers = min(cores(), len(subsets)) if cost * len(subsets) > WORTH_PROCESSES else 1
+    trains = np.array([usable & ~np.isin(folds, list(subset)) for subset in subsets])
     with _one_thread(), ThreadPoolExecutor(cores()) as pool:
-        work = (
-            delayed(_fit_all)({layer: inner_products(each, train, pool) for layer, each in layers.items()}, train, jobs)
-            for train in (usable & ~np.isin(folds, list(subset)) for subset in subsets)
-        )
-        done = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)(work)
+        work, fit = _products(layers, trains, pool), partial(_fit_all, jobs)
+        if cost * len(subsets) * max(1, len(folds) / 100) <= WORTH_PROCESSES:
+            done: Iterable[list[Floats]] = map(fit, work)
+        elif cluster := CLUSTER.get():
+            done = cluster.map(fit, work)
+        else:
+            processes = Parallel(min(cores(), len(subsets)), return_as="generator", batch_size=1, max_nbytes=None)
+            done = processes(map(delayed(fit), work))
         logits = dict(zip(subsets, progress(done, "Nested CV", len(subsets), "subsets"), strict=True))
 
     def nest(index: int, job: Job) -> Nested:
@@ -145,7 +154,7 @@ def fit_classifier(layers: Layers, job: Job, candidate: Candidate) -> tuple[Clas
     used = dict(layers) if candidate.layer is None else {candidate.layer: layers[candidate.layer]}
     train = np.ones(len(job.y), bool)
     with _one_thread(), ThreadPoolExecutor(cores()) as pool:
-        space, shares = _blend([inner_products(each, train, pool) for each in used.values()], train, job)
+        space, shares = _blend([inner_products(each, train[None], pool)[0] for each in used.values()], train, job)
         fitted = families.fit(job.recipe.classifier, space, job.y, candidate.settings)
         parts = []
         for features, root in zip(used.values(), np.sqrt(shares), strict=True):
@@ -155,8 +164,18 @@ def fit_classifier(layers: Layers, job: Job, candidate: Candidate) -> tuple[Clas
     return Classifier(mean, gain, components, fitted.unit, fitted.head), dict(zip(used, shares.tolist(), strict=True))
 
 
-def _fit_all(products: dict[Any, Floats], train: Mask, jobs: Sequence[Job]) -> list[Floats]:
+def _products(layers: Layers, trains: Mask, pool: Executor) -> Iterator[Subset]:
+    """As many subsets at a time as a bounded memory holds, since they share a pass over the features."""
+    together = max(1, PRODUCT_BYTES // (8 * trains.shape[1] ** 2 * len(layers)))
+    for group in np.split(trains, range(together, len(trains), together)):
+        products = {layer: inner_products(each, group, pool) for layer, each in layers.items()}
+        for place, train in enumerate(group):
+            yield {layer: each[place] for layer, each in products.items()}, train
+
+
+def _fit_all(jobs: Sequence[Job], subset: Subset) -> list[Floats]:
     """For each job, the logits of (candidates, patients, labels)."""
+    products, train = subset
     spaces = {layer: Space(each, train) for layer, each in products.items()}
     results, blended_for = [], None
     with _one_thread():

@@ -31,25 +31,42 @@ def standardise(features: Features, train: Mask) -> tuple[Floats, Floats, Floats
     share, standard = train / count, features.astype(np.float64)
     mean = share @ standard
     standard -= mean
-    variance = share @ np.square(standard)
-    # A feature that varies by no more than rounding says nothing about the training rows, and gets no weight.
-    varies = variance > (count * mean * EPSILON) ** 2
-    gain = np.divide(1, np.sqrt(variance), out=np.zeros_like(variance), where=varies)
+    gain = _gain(share @ np.square(standard), mean, count)
     standard *= gain
     return standard, mean, gain
 
 
-def inner_products(features: Features, train: Mask, pool: Executor) -> Floats:
-    """Of every row with every other, after the `train` rows' standardisation."""
+def inner_products(features: Features, trains: Mask, pool: Executor) -> Floats:
+    """(subsets, rows, rows): of every row with every other, after each subset of `trains` has standardised them."""
+    counts, rows = trains.sum(1, keepdims=True), len(features)
+    shares = trains / counts
 
     def part(first: int) -> Floats:
-        products = np.zeros((len(features), len(features)))
+        products = np.zeros((len(trains), rows, rows))
         for start in range(first, min(first + BLOCK * BLOCKS_A_JOB, features.shape[1]), BLOCK):
-            block = standardise(features[:, start : start + BLOCK], train)[0]
-            products += block @ block.T
+            block = features[:, start : start + BLOCK].astype(np.float64)
+            # Any origin near the data will do. It cancels below, and keeps the sums from losing digits.
+            block -= (origin := block.mean(0))
+            means, squares = shares @ block, shares @ np.square(block)
+            variances = squares - np.square(means)
+            gains = _gain(variances * (variances > 4 * counts * EPSILON * squares), means + origin, counts)
+            scaled = np.empty_like(block)
+            for own, gain in zip(products, gains, strict=True):
+                np.multiply(block, gain, out=scaled)
+                own += scaled @ scaled.T
         return products
 
-    return np.asarray(sum(ordered_map(pool, part, range(0, features.shape[1], BLOCK * BLOCKS_A_JOB), 2 * cores())))
+    products = np.asarray(sum(ordered_map(pool, part, range(0, features.shape[1], BLOCK * BLOCKS_A_JOB), cores())))
+    # Taking a subset's mean off every row is cheaper here, where a row is short.
+    products -= products @ shares[:, :, None]
+    products -= shares[:, None] @ products
+    return products
+
+
+def _gain(variance: Floats, mean: Floats, count: NDArray[Any]) -> Floats:
+    """A feature that varies by no more than rounding says nothing about the training rows, and gets no weight."""
+    varies = variance > (count * mean * EPSILON) ** 2
+    return np.asarray(np.divide(1, np.sqrt(variance), out=np.zeros_like(variance), where=varies))
 
 
 def layer_weights(products: Sequence[Floats], train: Mask, targets: Floats) -> Floats:

@@ -19,8 +19,6 @@ def serve(address: str, port: int, alias: str) -> None:
         raise UsageError(
             f"To serve other machines, set {TOKEN_VARIABLE} to a secret of {SHORTEST_TOKEN} or more letters and digits."
         )
-    # MLflow would otherwise retry for minutes before it says that its server is down.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
     with listen(address, port) as socket:
         import uvicorn

@@ -1,0 +1,28 @@
+"""Synthetic cohorts of any size, with other voices than the demo's, as a study with the default settings."""
+
+from pathlib import Path
+
+from common import ENCODER
+
+from speechgrade.core.encoders.checkpoint import find_checkpoint
+from speechgrade.demo.cohort import WORDS, write_cohort
+
+MANIFEST, NEW = "cohort/manifest.csv", "cohort/new_patients.csv"
+INIT = ("speechgrade", "init", ".", "--manifest", MANIFEST, "--labels", "normal,reduced,poor", "--encoder", ENCODER)
+
+
+def make(folder: Path, patients: int, seed: int) -> None:
+    find_checkpoint(ENCODER)
+    write_cohort(folder / "cohort", seed, patients)
+
+
+def add_patient(folder: Path, number: int) -> None:
+    """One of the three new ones."""
+    rows = (folder / NEW).read_bytes().splitlines(keepends=True)[1:]
+    with (folder / MANIFEST).open("ab") as manifest:
+        manifest.writelines(rows[number * len(WORDS) : (number + 1) * len(WORDS)])
+
+
+def retrained(output: str) -> bool:
+    """A new patient who is held out retrains nothing, which is not the cost to report."""
+    return "Arms: 9 computed" in output
