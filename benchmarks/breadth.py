@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 from cohorts import INIT, MANIFEST, add_patient, make, retrained
-from common import ENCODER, Cost, header, row, run
-from service import grade, peak_gigabytes, serving, visits
+from common import ENCODER, Cost, header, peak_gigabytes, row, run
+from service import grade, serving, visits
 
 SOME = "cohort/some.csv"
 EMBED = f"""

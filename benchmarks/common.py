@@ -1,12 +1,16 @@
 """What the benchmarks share. Each prints a Markdown table for docs/benchmarks.md."""
 
 import os
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 ENCODER = "facebook/wav2vec2-base-960h"
 
@@ -36,13 +40,22 @@ def run(folder: Path, *command: object, status: int = 0) -> Cost:
         stderr=subprocess.STDOUT,
         text=True,
     ) as process:
-        output = process.stdout.read()
-        _, ended, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(ended) != status:
-        raise SystemExit(output)
-    return Cost(
-        time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, output
-    )
+        peak, output = 0.0, None
+        while output is None:
+            with suppress(psutil.Error, OSError):
+                root = psutil.Process(process.pid)
+                peak = max(peak, *map(peak_gigabytes, [root, *root.children(recursive=True)]))
+            with suppress(subprocess.TimeoutExpired):
+                output = process.communicate(timeout=min(0.5, 0.01 + (time.perf_counter() - started) / 20))[0]
+    if process.returncode != status:
+        raise SystemExit(f"{output}\nExit status {process.returncode}")
+    return Cost(time.perf_counter() - started, peak, output)
+
+
+def peak_gigabytes(process: psutil.Process) -> float:
+    """On Linux. A process that has ended has none."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return int(found[1]) * 1024 / 1e9 if found else 0
 
 
 def header(*cells: str) -> None:

@@ -38,10 +38,6 @@ def serving(workspace: Path) -> Iterator[tuple[httpx.Client, psutil.Process]]:
             child.terminate()
 
 
-def peak_gigabytes(process: psutil.Process) -> float:
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024 / 1e9
-
-
 def visits(manifest: Path) -> list[Visit]:
     return [
         {f"{task}.wav": (manifest.parent / path).read_bytes() for path, task in own[["path", "task"]].to_numpy()}

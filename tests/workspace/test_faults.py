@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import time
 from collections import Counter
 
 import pytest
@@ -81,6 +82,7 @@ def test_every_stage_is_killed(seed, grown, new_study, study, undisturbed, clini
             start_new_session=True,
         )
         assert done.returncode == -9, (when, done.stderr.decode())
+        time.sleep(0.5)  # For the rest of its group to die.
         assert first or served(shell, clinic) == ["reduced", "poor", "normal"], when
     shell("speechgrade", "run")
     assert outcome(shell) == (outcome(study) if first else expected)
@@ -93,13 +95,14 @@ def test_the_disk_fills_again_and_again(grown, undisturbed, clinic, tmp_path):
         pytest.skip("a small disk cannot be mounted")
     try:
         shell, failures = grown.copy(disk / "ws"), 0
+        served(shell, clinic)  # A copied registry is written to when it is first opened.
         for room in (0, 60, 200, 500, 1000, 1600, 2200, 3000):
             (disk / "filler").unlink(missing_ok=True)
             (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - (room << 10)))
             done = subprocess.run(["speechgrade", "run"], cwd=shell.root, env=shell.environment, capture_output=True)
             said = done.stderr.decode()
             if done.returncode:
-                assert ("Traceback" in said, "disk" in said or "No space left" in said) == (False, True), said
+                assert ("Traceback" in said, "The disk is full" in said) == (False, True), said
                 failures += 1
             assert served(shell, clinic) == ["reduced", "poor", "normal"]
         (disk / "filler").unlink()

@@ -66,7 +66,8 @@ def decode(source: Path | bytes, segment: Segment = WHOLE, longest: Seconds = MA
             with av.open(
                 _little_endian(file) if header.startswith(b"RIFX") else file,
                 mode="r",
-                options={"format_whitelist": CONTAINERS},
+                # FFmpeg would search all of a WAV's samples for another format, at four times the cost of decoding.
+                options={"format_whitelist": CONTAINERS, "max_probe_packets": "1"},
             ) as container:
                 sound = _decode(container, segment, _declares_length(header), longest)
     except av.FFmpegError as error:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from speechgrade.core.errors import IntegrityError, SpeechgradeError
 from speechgrade.core.files import FORMAT, file_digest, signature
 
+FILE = "cache.sqlite"
 SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, signature TEXT, hash TEXT) WITHOUT ROWID;
@@ -54,7 +55,7 @@ class Cache:
     """Use as a context manager. With no folder, nothing is kept."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self.path = folder / "cache.sqlite" if folder else None
+        self.path = folder / FILE if folder else None
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")
@@ -74,6 +75,12 @@ class Cache:
         self.db.close()
         if isinstance(error, sqlite3.Error):
             raise self._explain(error) from None
+
+    def copy_to(self, folder: Path) -> None:
+        """As that folder's cache, unless it has one."""
+        if not (folder / FILE).exists():
+            with Cache(folder) as copy:
+                self.db.backup(copy.db)
 
     def file_hashes(self, paths: Iterable[Path], most_bytes: float = math.inf) -> dict[Path, str]:
         """The hash of each file that can be read. A file that has not changed is not read again."""

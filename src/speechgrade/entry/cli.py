@@ -5,6 +5,7 @@ import gc
 import io
 import json
 import keyword
+import shutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -19,6 +20,7 @@ STAGES = (
     "fingerprint", "scan", "validate", "split", "embed", "retrieve", "develop", "compare", "audit", "lock", "evaluate",
     "report", "register",
 )  # fmt: skip
+FULL_BYTES = 10 << 20
 OPERATIONS = ("status", "promote", "rollback", "serve", "schedule", "monitor", "forget", "ui")
 CONTRASTIVE_STAGES = ("profile", "train", "probe", "grade", "summarise")
 
@@ -196,8 +198,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Finished work is kept.", file=sys.stderr)
         return 130
-    except (SpeechgradeError, OSError) as error:
-        print(error, file=sys.stderr)
+    except Exception as error:
+        # Each library has its own way of failing on a full disk.
+        full = shutil.disk_usage(".").free < FULL_BYTES
+        if not full and not isinstance(error, SpeechgradeError | OSError):
+            raise
+        print(
+            error,
+            *["The disk is full. Make room, and run again: finished work is kept."] * full,
+            sep="\n",
+            file=sys.stderr,
+        )
         if as_json:
             faults = [fault.as_json() for fault in getattr(error, "faults", [])]
             print(json.dumps({"valid": False, "error": str(error), "faults": faults}, indent=1))

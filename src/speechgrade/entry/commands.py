@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def demo(study: str, dir: Path | None) -> None:
     from speechgrade.entry.demo import prepare
 
-    _run(prepare(study, dir), study)
+    _run(prepare(study, dir), [study])
 
 
 def init(
@@ -56,16 +56,15 @@ def run(study: str | None, no_look: bool) -> None:
     workspace = Workspace.current()
     if no_look:
         allow_looks(False)
-    for name in [study] if study else workspace.listed()["studies"]:
-        _run(workspace, name)
+    _run(workspace, [study] if study else workspace.listed()["studies"])
 
 
-def _run(workspace: Workspace, name: str) -> None:
-    from speechgrade.entry.prefect_host import run_flow
+def _run(workspace: Workspace, names: list[str]) -> None:
+    from speechgrade.entry.prefect_host import run_flows
 
-    study = workspace.study(name)
-    decision = run_flow(study)
-    print(terminal.results(study, decision))
+    if not names:
+        raise UsageError("dvc.yaml lists no study. `speechgrade init` adds one.")
+    run_flows([*map(workspace.study, names)], lambda study, decisions: print(terminal.results(study, decisions)))
 
 
 def validate(

@@ -3,6 +3,7 @@
 DVC would start a new Python for each, and importing the same libraries again would be a third of a retraining.
 """
 
+import atexit
 import multiprocessing
 import os
 import signal
@@ -60,7 +61,17 @@ def _stage(arguments: list[str], folder: str, environment: dict[str, str]) -> No
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     os.environ.update(environment)
     os.chdir(folder)
-    sys.exit(cli.script(arguments))
+    atexit._clear()
+    try:
+        sys.exit(cli.script(arguments))
+    finally:
+        if multiprocessing.active_children():
+            from joblib.externals.loky import get_reusable_executor
+
+            # A forked process would wait for these workers to tire of idling.
+            get_reusable_executor(reuse=True).shutdown()
+        # Nor would it run what libraries leave for the end.
+        atexit._run_exitfuncs()
 
 
 FORKS = Forks()

@@ -2,7 +2,7 @@
 
 import os
 import runpy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import chdir, nullcontext
 from typing import Any
 
@@ -18,22 +18,24 @@ from speechgrade.entry.servers import LOOPBACK, prefect_server, prefect_settings
 from speechgrade.stages import freshness
 
 
-def run_flow(study: StudyPaths) -> list[Record]:
-    workspace = study.workspace
-    _check(study)
+def run_flows(studies: Sequence[StudyPaths], show: Callable[[StudyPaths, list[Record]], None]) -> None:
+    """In turn. `show` is given each study's decisions."""
+    workspace = studies[0].workspace
+    for study in studies:
+        _check(study)
     prefect_settings(workspace)
     # Prefect's log, with its tracebacks, goes to its server. The terminal gets each error once, from the command.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
-    with run_lock(workspace, f"speechgrade run {study.name}"):
-        say(f"Starting the flow for study {study.name}.")
-        if not freshness.is_finished(study, freshness.state(study)):
+    with run_lock(workspace, "speechgrade run"):
+        say("Starting Prefect.")
+        if not all(freshness.is_finished(study, freshness.state(study)) for study in studies):
             FORKS.prepare()
-        if not os.environ.get("PREFECT_API_URL"):
-            temporary_prefect_server(workspace)
-        _reach_server()
-        decision: list[Record] = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"](study.name)
-    return decision
+        with nullcontext() if os.environ.get("PREFECT_API_URL") else temporary_prefect_server(workspace):
+            _reach_server()
+            retrain = runpy.run_path(str(workspace.root / "flows/retrain.py"))["retrain"]
+            for study in studies:
+                show(study, retrain(study.name))
 
 
 def serve_schedules(

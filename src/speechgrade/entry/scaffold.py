@@ -68,6 +68,23 @@ def add_study(
 
     with Cache() as cache:
         found = check(read_manifest(manifest, reading), cache, labels, unlabelled=method == "contrastive")
+        _require_usable(manifest, found, method)
+        for note in found.remarks():
+            say(note)
+        settings = _settings(method, found, labels, _encoder_name(encoder or DEFAULT_ENCODER, root), held_out)
+        patients = reading.patients and _reference(reading.patients, root)
+        given = {"manifest": _reference(manifest, root), **vars(reading), "patients": patients}
+        source = {key: value for key, value in given.items() if value}
+        if root.exists():
+            _write_study(root, name, method, settings, source)
+        else:
+            with atomic(root) as draft:
+                _write_study(draft, name, method, settings, source)
+        # So that the first run does not listen to every recording again.
+        cache.copy_to(Workspace(root).cache)
+
+
+def _require_usable(manifest: Path, found: "Validation", method: str) -> None:
     if found.faults:
         raise ManifestError(manifest, found.faults, "Nothing was written.")
     if method == "frozen" and not found.tasks and (found.table["task"] != "").any():
@@ -75,17 +92,6 @@ def add_study(
             f"{manifest} has a task column, but no task is in half of the visits, so visits cannot be compared task by "
             "task. Name the same task the same way for every patient, or rename the column to average over recordings."
         )
-    for note in found.remarks():
-        say(note)
-    settings = _settings(method, found, labels, _encoder_name(encoder or DEFAULT_ENCODER, root), held_out)
-    patients = reading.patients and _reference(reading.patients, root)
-    given = {"manifest": _reference(manifest, root), **vars(reading), "patients": patients}
-    source = {key: value for key, value in given.items() if value}
-    if root.exists():
-        _write_study(root, name, method, settings, source)
-    else:
-        with atomic(root) as draft:
-            _write_study(draft, name, method, settings, source)
 
 
 def require_room(root: Path) -> None:

@@ -43,11 +43,14 @@ def prefect_settings(workspace: Workspace) -> None:
     os.environ.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
 
 
-def temporary_prefect_server(workspace: Workspace) -> None:
+@contextmanager
+def temporary_prefect_server(workspace: Workspace) -> Iterator[None]:
     """On a thread, so that it ends with this process however that ends. Call it before Prefect is imported."""
     address = listen(LOOPBACK, 0)
     os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{address.getsockname()[1]}/api"
     import uvicorn
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
     from prefect.server.api.server import create_app
 
     with _whole_prefect_database(workspace):
@@ -60,6 +63,13 @@ def temporary_prefect_server(workspace: Workspace) -> None:
                     f"Prefect's server did not start. If the disk has room, delete {workspace.local / 'prefect'}: "
                     "it holds only the history of flows."
                 )
+    try:
+        yield
+    finally:
+        for worker in (APILogWorker, EventsWorker):
+            worker.drain_all(timeout=10)
+        server.should_exit = True
+        thread.join(10)
 
 
 @contextmanager

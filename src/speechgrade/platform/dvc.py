@@ -50,13 +50,17 @@ def stages(workspace: Workspace, study: str) -> list[str]:
 
 def mend(workspace: Workspace) -> None:
     """DVC rewrites two of its files in place, so a kill or a full disk can leave half of one. Hold the run's lock."""
+    import psutil
     from dvc.dvcfile import Lockfile
     from dvc.exceptions import DvcException
 
     claims, record = workspace.root / ".dvc/tmp/rwlock", workspace.root / "dvc.lock"
-    try:
-        json.loads(claims.read_bytes())
-    except (OSError, ValueError):
+    # DVC takes a killed process for a running one until its parent has noticed, which in a container may be never.
+    holders = set(map(int, re.findall(r'"pid": (\d+)', claims.read_text()))) if claims.exists() else set()
+    if all(
+        each.pid not in holders or each.info["status"] == psutil.STATUS_ZOMBIE
+        for each in psutil.process_iter(["status"])
+    ):
         claims.unlink(missing_ok=True)
     with _repo(workspace) as repo:
         try:
