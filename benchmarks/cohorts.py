@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+import soundfile
+import soxr
 from common import ENCODER
 
 from speechgrade.core.encoders.checkpoint import find_checkpoint
@@ -14,6 +17,11 @@ INIT = ("speechgrade", "init", ".", "--manifest", MANIFEST, "--labels", "normal,
 def make(folder: Path, patients: int, seed: int) -> None:
     find_checkpoint(ENCODER)
     write_cohort(folder / "cohort", seed, patients)
+    # The synthesiser has eight voices, so in a large cohort two patients would say a word in the very same waveform.
+    rng = np.random.default_rng(seed)
+    for path in sorted(folder.glob("cohort/audio/*/*.wav")):
+        samples, rate = soundfile.read(path)
+        soundfile.write(path, 0.9 * soxr.resample(samples, rate * rng.uniform(0.9, 1.1), rate), rate)
 
 
 def add_patient(folder: Path, number: int) -> None:

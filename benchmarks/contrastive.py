@@ -10,7 +10,7 @@ from common import ENCODER, data, header, row, run
 from speechgrade.core.contrastive.prose import ARMS
 
 # Cut short for 2 cores. The rest is what `init` writes.
-SETTINGS = {"seeds": "[0]", "epochs": "3", "speaker_folds": "0", "use": "false"}
+SETTINGS = {"seeds": "[0]", "epochs": "2", "speaker_folds": "0", "use": "false"}
 
 with TemporaryDirectory() as scratch:
     options = ["--manifest", data("learner-sentences") / "manifest.csv", "--labels", "high,middle,low"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cohorts import INIT, MANIFEST, add_patient, make, retrained
-from common import ENCODER, header, row, run
+from common import ENCODER, Cost, header, row, run
 
 
 def plain() -> None:
@@ -43,17 +43,22 @@ def main() -> None:
     header("Job", "Seconds", "Peak GB")
     with TemporaryDirectory() as scratch:
         make(folder := Path(scratch), 123, arguments.seed)
-        peer = run(folder, sys.executable, Path(__file__).resolve(), "--plain")
-        costs = {"The plain script": peer, "`speechgrade init`": run(folder, *INIT)}
-        costs["`speechgrade run`"] = first = run(folder, "speechgrade", "run")
+
+        def measure(title: str, *command: object) -> Cost:
+            cost = run(folder, *command)
+            row(title, f"{cost.seconds:.0f}", f"{cost.gigabytes:.1f}")
+            print(
+                *(line for line in cost.output.splitlines() if "done in" in line or "promoted" in line), file=sys.stderr
+            )
+            return cost
+
+        ours = measure("`speechgrade init`", *INIT).seconds + measure("`speechgrade run`", "speechgrade", "run").seconds
         for number in range(3):
             add_patient(folder, number)
-            if retrained((more := run(folder, "speechgrade", "run")).output):
-                costs["`speechgrade run`, one more development patient"] = more
+            if retrained(measure("`speechgrade run`, one more patient", "speechgrade", "run").output):
                 break
-    for title, cost in costs.items():
-        row(title, f"{cost.seconds:.0f}", f"{cost.gigabytes:.1f}")
-    print(f"\n{peer.seconds / (costs['`speechgrade init`'].seconds + first.seconds):.2f}x\n", first.output, more.output)
+        peer = measure("The plain script", sys.executable, Path(__file__).resolve(), "--plain")
+    print(f"\n{peer.seconds / ours:.2f}x")
     return None
 
 

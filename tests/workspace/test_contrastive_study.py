@@ -44,6 +44,7 @@ def trained(terminal, tmp_path_factory, tiny_encoder):
     return shell
 
 
+@pytest.mark.integration
 def test_the_study_from_audio_to_serving(trained, tmp_path):
     """In one test, so that one worker trains it."""
     report, folder = trained.read("reports/study/metrics.json"), trained.root.parent
@@ -137,3 +138,12 @@ def test_the_study_from_audio_to_serving(trained, tmp_path):
     options = ["--labels", ",".join(TONES), "--encoder", "models:/study-cp@challenger", "--study", "reuse"]
     trained("speechgrade", "init", ".", "--manifest", manifest, *options)
     assert "so they cannot be scored as unseen" in trained("dvc", "repro", "embed@reuse", status=255).stderr
+    others = [
+        tone_speaker(folder, number, label, 5) | {"speaker": f"other{number}"}
+        for number, label in enumerate([*TONES] * 7, start=100)
+    ]
+    write_rows(manifest, others)
+    (trained.root / "data/reuse/splits.json").unlink()
+    trained("dvc", "repro", "develop@reuse")
+    (spec,) = trained.read("outputs/reuse/development/model/model.json")["feature_specs"]
+    assert spec == trained.read("outputs/study/model/study-cp/model.json")["feature_specs"][0]

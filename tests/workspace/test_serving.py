@@ -119,6 +119,7 @@ def test_grades_refusals_and_guards(copy, clinic):
     assert "SPEECHGRADE_TOKEN" in copy("speechgrade", "serve", "--host", "0.0.0.0", status=2).stderr
 
 
+@pytest.mark.integration
 def test_it_follows_an_override_and_a_rollback_and_outlives_its_registry(copy, clinic):
     # The tasks change places too, so each version needs its own patients online.
     copy.edit("pipelines/study.yaml", "[pa, 兔子]", "[兔子, pa]")

@@ -1,7 +1,9 @@
 """Audio that is under two speakers without being identical: overlapping segments, and altered copies."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 
 import pandas as pd
 
@@ -15,6 +17,8 @@ from speechgrade.core.recordings import Inspection
 
 # Times in a spreadsheet are rounded, so neighbouring segments may overlap by this many seconds.
 ROUNDING = 0.02
+# 256 MB.
+HELD_SAMPLES = 1 << 26
 
 
 def overlapping(
@@ -59,12 +63,18 @@ def altered_copies(audio: Inspection, patients: "pd.Series[str]", cache: Cache) 
         if recordings[each.first].file_hash != recordings[each.second].file_hash
     }
 
-    def compare(key: str) -> float:
-        first, second, *places = proposals[key]
-        return copies.coherence(recordings[first].waveform(), recordings[second].waveform(), *places)
-
     scores = {key: cache.coherence(key) for key in proposals}
     new = [key for key, score in scores.items() if score is None]
+    # Decoding costs more than comparing, so the recordings that are in the most pairs are decoded once.
+    wanted = [place for place, _ in Counter(place for key in new for place in proposals[key][:2]).most_common()]
+    sizes = accumulate(audio.probes[rows[place]].samples for place in wanted)
+    wanted = [place for place, size in zip(wanted, sizes, strict=True) if size <= HELD_SAMPLES]
+    held = dict(zip(wanted, threaded_map(lambda place: recordings[place].waveform(), wanted), strict=True))
+
+    def compare(key: str) -> float:
+        first, second = (held[place] if place in held else recordings[place].waveform() for place in proposals[key][:2])
+        return copies.coherence(first, second, *proposals[key][2:])
+
     found = dict(zip(new, progress(threaded_map(compare, new), "Comparing audio", len(new), "pairs"), strict=True))
     cache.add_coherences(found)
     alike = (proposals[key] for key, score in (scores | found).items() if (score or 0) >= copies.LEAST_COHERENCE)

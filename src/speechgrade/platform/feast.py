@@ -6,7 +6,7 @@ import sqlite3
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from feast import Entity, FeatureService, FeatureStore, FeatureView, Field, FileSource, ValueType
 from feast.errors import FeatureViewNotFoundException
+from feast.protos.feast.types.EntityKey_pb2 import EntityKey
+from feast.protos.feast.types.Value_pb2 import FloatList, Value
 from feast.types import Array, Float32, Float64, String
 from filelock import FileLock
 from google.protobuf.message import DecodeError
@@ -30,6 +32,7 @@ from speechgrade.core.workspace import StudyPaths, Workspace
 TIME, PROFILES = "event_timestamp", "profiles"
 # Feast's join takes several times the memory of the rows that it gives.
 RETRIEVED_ROWS = 200_000
+WRITTEN_ROWS = 32
 VECTOR = {"embedding": Array(Float32)}
 PROFILE_COLUMNS = (*FEATURES, "composite", "recordings", "failed_alignments")
 
@@ -86,18 +89,19 @@ class Store:
                 for name, table in tables.items():
                     pq.write_table(table, draft / f"{name}.parquet", compression="none", use_dictionary=False)
             self._apply()
-            names = [_online_view(self.study, name) for name in tables]
-            views = [self.feast.get_feature_view(name) for name in names]
+            views = [self.feast.get_feature_view(_online_view(self.study, name)) for name in tables]
             # Emptied, then made again. A shared store may hold rows that this workspace's registry never knew.
             for dropped, kept in ((views, []), ([], views)):
                 self.feast.provider.update_infra(self.feast.project, dropped, kept, [], [], partial=True)
-            if names:
-                with _quiet():
-                    self.feast.materialize(datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC), names)
-        online = Online(self.study.workspace)
+            for view, table in zip(views, tables.values(), strict=True):
+                # `materialize` would hold every number as a Python object at once: gigabytes, for a hundred patients.
+                for batch in table.to_batches(WRITTEN_ROWS):
+                    rows = [*map(_online_row, batch.to_pandas().to_dict("records"))]
+                    self.feast.provider.online_write_batch(self.feast.config, view, rows, None)
+        online, whole = Online(self.study.workspace), self.is_whole()
         for version in tables.keys() - {PROFILES}:
-            _, stored = online.lookup(self.study, version, tables[version]["patient"].to_pylist())
-            if not np.array_equal(stored, as_matrix(tables[version]["embedding"])):
+            _, stored = online.lookup(self.study, version, (last := tables[version][-1:])["patient"].to_pylist())
+            if not whole or not np.array_equal(stored, as_matrix(last["embedding"])):
                 raise IntegrityError("Feast's online store does not hold what was written to it.")
 
     def is_whole(self) -> bool:
@@ -201,6 +205,16 @@ def _view(
 
 def _name(study: StudyPaths, *parts: str) -> str:
     return "_".join([study.name.replace("-", "_"), *parts])
+
+
+def _online_row(row: dict[Any, Any]) -> tuple[EntityKey, dict[str, Value], datetime, None]:
+    def value(cell: Any) -> Value:
+        if isinstance(cell, np.ndarray):
+            return Value(float_list_val=FloatList(val=cell.tolist()))
+        return Value(string_val=cell) if isinstance(cell, str) else Value() if pd.isna(cell) else Value(double_val=cell)
+
+    key, time = EntityKey(join_keys=["patient"], entity_values=[value(row.pop("patient"))]), row.pop(TIME)
+    return key, {name: value(cell) for name, cell in row.items()}, time.to_pydatetime(), None
 
 
 def _online_view(study: StudyPaths, table: str) -> str:
