@@ -6,6 +6,7 @@ without, as in a clone.
 
 import json
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -115,11 +116,21 @@ def write_release(root):
 def kept(member):
     """What holds no result is left out: git, the tools' own history and indexes, and the code that a model carries."""
     skipped = {".git", "__pycache__", "prefect", "code", "dvc", "tmp"}
-    return None if skipped & {*Path(member.name).parts} else member.replace(uid=0, gid=0, uname="", gname="")
+    return (
+        None if skipped & {*Path(member.name).parts} else member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    )
+
+
+def pack(root):
+    for path in [*root.rglob("MLmodel"), *root.rglob("mlflow.db")]:
+        # MLflow notes where the code was. The same length keeps a database whole.
+        for folder in (sys.prefix, str(Path(speechgrade.__file__).parent)):
+            path.write_bytes(path.read_bytes().replace(folder.encode(), b"/".ljust(len(folder.encode()), b"x")))
+    with tarfile.open(RELEASES / f"{speechgrade.__version__}.tar.xz", "x:xz", preset=9) as file:
+        file.add(root, "workspace", filter=kept)
 
 
 if __name__ == "__main__":
     with TemporaryDirectory(dir="/tmp") as scratch:
         write_release(Path(scratch, "workspace"))
-        with tarfile.open(RELEASES / f"{speechgrade.__version__}.tar.xz", "x:xz", preset=9) as file:
-            file.add(Path(scratch, "workspace"), "workspace", filter=kept)
+        pack(Path(scratch, "workspace"))

@@ -35,7 +35,7 @@ export function showGrade(answer, labels, patient) {
   )));
   $("effects-part").hidden = !effects.length;
   $("course-part").hidden = true;
-  $("lineage").textContent = `Model ${model.name}, version ${model.version}, lock ${model.lock.slice(0, 12)}. Graded ${new Date().toLocaleString()}.`;
+  $("lineage").textContent = `Model ${model.name}, version ${model.version}, lock ${model.lock.slice(0, 12)}. Graded ${new Date().toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" })}.`;
   $("result").hidden = false;
 }
 
