@@ -143,7 +143,6 @@ def test_the_study_from_audio_to_serving(trained, tmp_path):
         for number, label in enumerate([*TONES] * 7, start=100)
     ]
     write_rows(manifest, others)
-    (trained.root / "data/reuse/splits.json").unlink()
     trained("dvc", "repro", "develop@reuse")
     (spec,) = trained.read("outputs/reuse/development/model/model.json")["feature_specs"]
     assert spec == trained.read("outputs/study/model/study-cp/model.json")["feature_specs"][0]
