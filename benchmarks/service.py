@@ -51,10 +51,11 @@ def grade(client: httpx.Client, visit: Visit) -> httpx.Response:
 
 def side_by_side(client: httpx.Client, patients: list[Visit]) -> None:
     import torch
-    from transformers import AutoFeatureExtractor, AutoModel
+    from transformers import AutoFeatureExtractor, AutoModel, logging
 
     from speechgrade import Encoder
 
+    logging.set_verbosity_error()
     encoder, times = Encoder(ENCODER, range(0, 13, 2)), {}
     prepare, model = AutoFeatureExtractor.from_pretrained(ENCODER), AutoModel.from_pretrained(ENCODER).eval()
 

@@ -68,11 +68,16 @@ class Model:
 
     def explained(self, visit: Blocks) -> Record:
         """One visit's grade, with `task_effects`: what that grade loses in probability if each task is made average."""
-        probabilities, effects = self.probabilities(visit[None]), {}
-        if len(self.tasks) > 1:
-            found = replacement.effects(self.probabilities, visit[None], self.average[None], probabilities.argmax(1))
-            effects = dict(zip(self.tasks, found[0].tolist(), strict=True))
-        return self.grades(probabilities)[0] | {"task_effects": effects}
+        probabilities = self.probabilities(visit[None])
+        grade = probabilities.argmax(1)
+        if len(self.tasks) < 2:
+            effects = []
+        elif self.aggregation == "concatenate":
+            replaced = self.uncertainty.probabilities(self.classifier.logits_replacing(visit, self.average))
+            effects = (probabilities - replaced)[:, grade[0]].tolist()
+        else:
+            effects = replacement.effects(self.probabilities, visit[None], self.average[None], grade)[0].tolist()
+        return self.grades(probabilities)[0] | {"task_effects": dict(zip(self.tasks, effects, strict=False))}
 
     def saw(self, patient: str) -> bool:
         return seen_marks([patient], self.data_version)[0] in self.seen

@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from speechgrade.core.analysis import replacement
+from speechgrade.core.learning.classifier import Classifier
+from speechgrade.core.learning.heads import Head
 
 
 def test_effects_are_the_papers_and_find_the_task_that_matters():
@@ -29,3 +33,13 @@ def test_each_label_that_has_patients_counts_once():
 def test_cases_are_the_lowest_correct_id_of_each_label_then_every_error():
     ids, truth = ["P9", "P2", "P1", "P5", "P4", "P3"], np.array([0, 0, 0, 1, 1, 1])
     assert [ids[row] for row in replacement.cases(ids, truth, np.array([0, 0, 1, 1, 1, 0]))] == ["P2", "P4", "P1", "P3"]
+
+
+@given(st.integers(0, 99), st.booleans())
+def test_the_one_pass_replacement_equals_replacing_each_task(seed, unit):
+    rng = np.random.default_rng(seed)
+    visit, other, mean, gain, *components = rng.normal(size=(7, 2, 5, 4)).astype(np.float32)
+    head = Head("linear", {"coef": np.eye(3), "intercept": np.zeros(3)})
+    classifier = Classifier(mean.ravel(), gain.ravel(), np.reshape(components, (3, -1)), unit, head)
+    replaced = [np.where(np.arange(5)[:, None] == task, other, visit).ravel() for task in range(5)]
+    np.testing.assert_allclose(classifier.logits_replacing(visit, other), classifier.logits(np.array(replaced)))

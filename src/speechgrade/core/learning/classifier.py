@@ -26,9 +26,28 @@ class Classifier:
 
     def logits(self, features: Features) -> Floats:
         """Of (patients, features), with the model's layers side by side. A regression has one column: its estimate."""
+        standard = self._standard(features)
+        return self._finish(np.asarray(standard @ self.components.T, np.float64), np.linalg.norm(standard, axis=1))
+
+    def logits_replacing(self, visit: Features, other: Features) -> Floats:
+        """(tasks, labels): of a (layers, tasks, size) visit with each task in turn taken from `other`, in one pass."""
+        own, theirs = (self._standard(each.ravel()).reshape(visit.shape) for each in (visit, other))
+        components = self.components.reshape(-1, *visit.shape)
+        scores, squares = (
+            parts[0].sum(0) - parts[0] + parts[1]
+            for parts in (
+                [np.einsum("klts,lts->tk", components, each) for each in (own, theirs)],
+                [np.einsum("lts,lts->t", each, each) for each in (own, theirs)],
+            )
+        )
+        return self._finish(scores, np.sqrt(squares))
+
+    def _standard(self, features: Features) -> Floats:
         standard: Floats = np.subtract(features, self.mean, dtype=np.float64)
         standard *= self.gain
-        scores, lengths = np.asarray(standard @ self.components.T, np.float64), np.linalg.norm(standard, axis=1)
+        return standard
+
+    def _finish(self, scores: Floats, lengths: Floats) -> Floats:
         return self.head(per_length(scores, lengths) if self.unit else scores)
 
     def save(self, path: Path) -> None:
