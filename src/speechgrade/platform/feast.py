@@ -89,6 +89,9 @@ class Store:
                 for name, table in tables.items():
                     pq.write_table(table, draft / f"{name}.parquet", compression="none", use_dictionary=False)
             self._apply()
+            if self.feast.config.online_store.type != "sqlite":
+                # Left from before the move to a server, it would keep patients whom nothing removes.
+                (self.study.workspace.feast / "online.db").unlink(missing_ok=True)
             views = [self.feast.get_feature_view(_online_view(self.study, name)) for name in tables]
             # Emptied, then made again. A shared store may hold rows that this workspace's registry never knew.
             for dropped, kept in ((views, []), ([], views)):

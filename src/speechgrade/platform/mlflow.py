@@ -126,7 +126,7 @@ class Registry:
                     folder / ENCODER_FOLDER,
                 )
                 return not encoder.exists() or bool(find_checkpoint(str(encoder)).fingerprint == weights)
-        except (IntegrityError, EncoderError):
+        except (IntegrityError, EncoderError, MlflowException):
             return False
 
     def entries(self, alias: str) -> list[Entry]:
