@@ -195,10 +195,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     as_json = arguments.pop("json", None)
     try:
         return int(command(**arguments, **({} if as_json is None else {"as_json": as_json})) or 0)
-    except KeyboardInterrupt:
-        print("Interrupted. Finished work is kept.", file=sys.stderr)
-        return 130
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        if _interrupted(error):
+            print("Interrupted. Finished work is kept.", file=sys.stderr)
+            return 130
         # Each library has its own way of failing on a full disk.
         full = shutil.disk_usage(".").free < FULL_BYTES
         if not full and not isinstance(error, SpeechgradeError | OSError):
@@ -227,6 +227,11 @@ def script(argv: Sequence[str] | None = None) -> int:
     status = main(argv)
     gc.freeze()
     return status
+
+
+def _interrupted(error: BaseException | None) -> bool:
+    """Prefect fails in its own way if a Ctrl-C comes while it sets up a task."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _interrupted(error.__context__))
 
 
 def _names(text: str) -> list[str]:
