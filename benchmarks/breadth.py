@@ -1,6 +1,7 @@
 """Each feature through each interface, for 50 patients and for 500, with the peak memory of the largest process."""
 
 import argparse
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -43,7 +44,10 @@ def costs(folder: Path, patients: int) -> Iterator[tuple[str, str, Cost]]:
 
     yield "Help", "CLI", cli("--help")
     yield "Import a folder", "CLI", cli("import", "cohort/audio", "--pattern", "{speaker}/{task}.wav")
-    yield "Validate", "CLI", cli("validate", MANIFEST)
+    yield "Validate", "CLI", (checked := run(folder, "speechgrade", "validate", MANIFEST, status=None))
+    # Among thousands, two synthetic vowels may be one waveform. They are left out, as the message asks.
+    alike = [int(line) - 2 for line in re.findall(r"(\d+): one utterance", checked.output)]
+    rows.drop(alike).to_csv(folder / MANIFEST, index=False)
     yield "Make a workspace", "CLI", run(folder, *INIT)
     yield "Embed some", "CLI", cli("embed", SOME, "--encoder", ENCODER, "--out", "t.parquet", "--cache", "other")
     yield "Embed some", "Python", run(folder, sys.executable, "-c", EMBED)

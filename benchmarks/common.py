@@ -28,7 +28,7 @@ def data(name: str) -> Path:
     return Path(folder).resolve() / name
 
 
-def run(folder: Path, *command: object, status: int = 0) -> Cost:
+def run(folder: Path, *command: object, status: int | None = 0) -> Cost:
     """Run one of this environment's commands, as a user would."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     started = time.perf_counter()
@@ -47,7 +47,7 @@ def run(folder: Path, *command: object, status: int = 0) -> Cost:
                 peak = max(peak, *map(peak_gigabytes, [root, *root.children(recursive=True)]))
             with suppress(subprocess.TimeoutExpired):
                 output = process.communicate(timeout=min(0.5, 0.01 + (time.perf_counter() - started) / 20))[0]
-    if process.returncode != status:
+    if status not in (None, process.returncode):
         raise SystemExit(f"{output}\nExit status {process.returncode}")
     return Cost(time.perf_counter() - started, peak, output)
 

@@ -34,11 +34,14 @@ def verdict(report: Record) -> Record:
     models = list(report["models"].values())
     leads = [linear_arms(model)["frozen"]["lead"]["utterance"] for model in models]
     ahead, clear = sum(each["difference"] > 0 for each in leads), sum(each["interval"][0] > 0 for each in leads)
-    headline = f"Training beat the frozen encoder's last layer for {ahead} of {count(len(models), 'model')}" + (
-        f", and clearly for {clear}." if ahead else "."
+    headline = (
+        f"Per utterance, training beat the frozen encoder's last layer for {ahead} of {count(len(models), 'model')}"
+        + (f", and clearly for {clear}." if ahead else ".")
     )
     if behind := sum(linear_arms(model)["frozen_lower"]["lead"]["utterance"]["difference"] < 0 for model in models):
         headline += f" A lower frozen layer did better than training for {behind}."
+    if behind := sum(linear_arms(model)["frozen"]["lead"]["speaker"]["difference"] < 0 for model in models):
+        headline += f" Per speaker, the frozen encoder did better for {behind}."
     shared: dict[str, list[str]] = {}
     for model in models:
         for line in _cautions(report | model):
