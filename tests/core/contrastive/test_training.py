@@ -13,7 +13,8 @@ from speechgrade.core.contrastive.frames import FrameStore
 from speechgrade.core.contrastive.losses import LOSSES, Batch
 from speechgrade.core.contrastive.settings import STAGES, Recipe, Resources
 from speechgrade.core.encoders import geometry
-from speechgrade.core.encoders.kernels import drop
+from speechgrade.core.encoders.crew import Hands
+from speechgrade.core.encoders.kernels import Hardware, attention, drop
 from speechgrade.core.encoders.tuning import BASE_FOLDER, FILE, Tuning
 from speechgrade.core.files import file_digest, read_record
 from speechgrade.core.recordings import Recording
@@ -70,7 +71,7 @@ def distance(first, second):
     ],
 )
 def test_gradients_equal_those_of_transformers(kind, settings, rows, tmp_path, monkeypatch):
-    # Several packs, of which the later ones are computed twice.
+    # Several packs, of which the first ones are computed twice.
     monkeypatch.setattr(network, "CPU_FRAMES", (30, 60))
     model, rows = random_model(kind, **settings), rows[:12]
     frames, _ = store(save_encoder(model, tmp_path / "base"), rows, tmp_path)
@@ -184,3 +185,16 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
     dropped = drop(torch.ones(999, 201), 0.1)
     assert ((dropped == 0).float().mean().item(), dropped.mean().item()) == pytest.approx((0.1, 1), abs=0.005)
+
+
+@pytest.mark.parametrize("mask", [None, torch.tensor([True, True, False, True]), torch.tensor([0.0, 1, -2, 3])])
+def test_attention_with_dropout_is_on_average_that_without(mask):
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 1, 2, 4, 8).expand(-1, 20_000, -1, -1, -1)
+    hardware, mask = (
+        Hardware(torch.device("cpu"), torch.float32, onednn=False, padded=True),
+        mask if mask is None else mask[None],
+    )
+    dropped, whole = (attention(query, key, value, mask, hardware, Hands(), rate) for rate in (0.2, 0))
+    assert (dropped - whole).abs().mean() > 0.1
+    torch.testing.assert_close(dropped.mean(0), whole[0], atol=0.03, rtol=0)

@@ -22,8 +22,10 @@ from speechgrade.core.errors import EncoderError
 
 HEAD_DROPOUT = 0.1
 # Frames that go through the layers as one matrix, and frames whose activations are kept for the backward pass.
-# Beyond those, a pack is computed a second time, so a batch of any length fits in memory.
-CPU_FRAMES, GPU_FRAMES = (3_000, 12_000), (16_000, 128_000)
+# Other packs are computed a second time, so a batch of any length fits in memory.
+CPU_FRAMES, GPU_FRAMES = (1_500, 6_000), (16_000, 128_000)
+# oneDNN keeps megabytes of kernels for each number of rows that it meets.
+ROW_STEP = 96
 
 
 def frozen_layers(base: Checkpoint | None, recipe: Recipe) -> int:
@@ -88,13 +90,15 @@ class Network(nn.Module):
         starts, sums = np.cumsum([0] + [len(part) for _, part in windows]), []
         for number, places in groupby(range(len(windows)), lambda place: starts[place] // size):
             step = partial(_sums, stack, [windows[place][1] for place in places])
-            # The empty tensor tells it which device's random state to replay.
-            again = partial(recomputed, use_reentrant=False) if self.training and number * size >= kept else None
-            sums.append(again(step, torch.empty(0, device=device)) if again else step())
+            # The last packs are the ones to keep. Their attention is the smallest, and is freed before any is redone.
+            if self.training and starts[-1] - number * size > kept:
+                # The empty tensor tells it which device's random state to replay.
+                step = partial(recomputed, step, torch.empty(0, device=device), use_reentrant=False)
+            sums.append(step())
         owners = torch.tensor([index for index, _ in windows], device=device)
         totals = sums[0].new_zeros(len(recordings), sums[0].shape[1]).index_add(0, owners, torch.cat(sums))
         return totals / torch.tensor([len(frames) for frames in recordings], device=device)[:, None]
 
 
 def _sums(stack: packed.Stack, windows: list[Array], *_: Tensor) -> Tensor:
-    return torch.cat([state.sum(1) for state in stack(windows)])
+    return torch.cat([state.sum(1) for state in stack(windows, ROW_STEP)])

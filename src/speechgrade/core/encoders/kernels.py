@@ -3,6 +3,7 @@
 On x86 these call oneDNN, which fuses the activation and, on AMD, is twice as fast as the BLAS behind `F.linear`.
 """
 
+import math
 import platform
 from dataclasses import dataclass, replace
 
@@ -113,6 +114,13 @@ def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, hardware: Hardware, crew: Hands, dropout: float
 ) -> Tensor:
     """From (recordings, heads, frames, size) to (recordings, frames, heads x size)."""
+    if dropout and query.device.type == "cpu":
+        # torch has no fused kernel for this, and its own draws would be a tenth of a training step.
+        with torch.autocast("cpu", enabled=False):
+            logits = (query.float() * query.shape[3] ** -0.5) @ key.float().mT
+            if mask is not None:
+                logits = logits.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else logits + mask
+            return (drop(logits.softmax(3), dropout) @ value.float()).to(query.dtype).transpose(1, 2).flatten(2)
     if not hardware.onednn or query.shape[2] < BY_HEAD_FROM:
         return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
 

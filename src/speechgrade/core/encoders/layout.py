@@ -17,11 +17,11 @@ ROW_STEP = 6
 
 
 class Layout:
-    def __init__(self, lengths: Sequence[int], hardware: Hardware, crew: Hands) -> None:
+    def __init__(self, lengths: Sequence[int], hardware: Hardware, crew: Hands, row_step: int = ROW_STEP) -> None:
         self.lengths, self.hardware, self.crew = list(lengths), hardware, crew
         self.frames = sum(lengths)
         # Few distinct shapes mean few kernels to build. The spare rows belong to no recording.
-        self.rows = math.ceil(self.frames / ROW_STEP) * ROW_STEP
+        self.rows = math.ceil(self.frames / row_step) * row_step
 
     def fill(self, x: Tensor) -> Tensor:
         return F.pad(x, (0, 0, 0, self.rows - len(x))) if len(x) < self.rows else x

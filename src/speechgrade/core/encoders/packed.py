@@ -12,7 +12,7 @@ from speechgrade.core.encoders.checkpoint import Checkpoint
 from speechgrade.core.encoders.crew import Crew, Hands
 from speechgrade.core.encoders.frontend import Frontend
 from speechgrade.core.encoders.kernels import Hardware, Linear, Norm
-from speechgrade.core.encoders.layout import Layout
+from speechgrade.core.encoders.layout import ROW_STEP, Layout
 from speechgrade.core.encoders.transformer import Dropout, Layer, Positions, RelativeBias, norm_first
 from speechgrade.core.encoders.weights import Weights
 
@@ -56,9 +56,9 @@ class Stack:
             lambda index: Layer(index, config, weights, hardware, bias, dropout), range(first, max(wanted))
         )
 
-    def __call__(self, recordings: Sequence[Waveform]) -> list[Tensor]:
+    def __call__(self, recordings: Sequence[Waveform], row_step: int = ROW_STEP) -> list[Tensor]:
         """Each recording's (layers, frames, hidden) states, given its frames at layer `first`."""
-        layout = Layout([len(frames) for frames in recordings], self.hardware, self.crew)
+        layout = Layout([len(frames) for frames in recordings], self.hardware, self.crew, row_step)
         return self.states(layout.fill(torch.from_numpy(np.concatenate(recordings)).to(self.hardware.device)), layout)
 
     def states(self, x: Tensor, layout: Layout) -> list[Tensor]:
