@@ -17,7 +17,7 @@ def run(study: StudyPaths) -> None:
     whole = {"patients": stability.mean_training_size(len(folds), folds), "macro_f1": [observed]}
     seeds = range(seed, seed + wanted.repeats)
     audit = {
-        "repeats": stability.repeated(layers, job, settings.labels, settings.folds.count, seeds),
+        "repeats": stability.repeated(layers, job, settings.labels, settings.folds.count, seeds, predicted),
         "permutation": stability.permutation_test(layers, job, folds, observed, wanted.permutations, seed),
         "learning_curve": curve and [*curve, whole],
         "shortcuts": shortcuts.audit(patients, job.y, predicted, folds, wanted.shortcuts),

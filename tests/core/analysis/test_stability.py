@@ -35,6 +35,7 @@ def test_the_first_repeat_is_the_main_result_and_the_others_differ():
     features = layers(1, 0.2)
     found = stability.repeated(features, JOB, ["a", "b", "c"], 5, range(3))
     assert found["runs"][0]["macro_f1"] == score(features) != found["runs"][1]["macro_f1"]
+    assert stability.repeated(features, JOB, [*"abc"], 5, range(3), search(features, [JOB], FOLDS)[0].codes) == found
     assert np.sum(found["confusion"], axis=1).tolist() == [30, 45, 60]
 
 

@@ -204,6 +204,10 @@ def test_patients_who_are_not_usable_change_nobody_elses_prediction():
     (part,) = search({0: X}, [Job(recipe, y)], folds, usable)
     (alone,) = search({0: X[usable]}, [Job(recipe, y[usable])], folds[usable])
     np.testing.assert_allclose(part.logits[usable], alone.logits, atol=1e-9)
+    for row in np.flatnonzero(~usable):
+        train = usable & (folds != folds[row])
+        classifier, _ = fit_classifier({0: X[train]}, Job(recipe, y[train]), part.outer[folds[row]].best)
+        np.testing.assert_allclose(part.logits[row], classifier.logits(X[[row]])[0], atol=1e-9)
 
 
 def test_a_regression_recovers_a_score_in_its_own_unit():

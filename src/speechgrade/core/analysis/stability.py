@@ -19,14 +19,19 @@ CURVE_DRAWS = 3
 PERMUTATIONS_AT_ONCE = 200
 
 
-def repeated(layers: Layers, job: Job, labels: Sequence[str], folds: int, seeds: range) -> Record | None:
-    """Each repeat's metrics and recalls, and the sum of their confusion matrices."""
+def repeated(
+    layers: Layers, job: Job, labels: Sequence[str], folds: int, seeds: range, first: Codes | None = None
+) -> Record | None:
+    """Each repeat's metrics and recalls, and the sum of their confusion matrices.
+
+    `first` is what the first seed's folds predict, where that is known already.
+    """
     if not seeds:
         return None
-    matrices = [
-        metrics.confusion(job.y, search(layers, [job], make_folds(job.y, folds, seed))[0].codes, len(labels))
-        for seed in progress(seeds, "Repeats", len(seeds), "repeats")
-    ]
+    found = [] if first is None else [first]
+    rest = progress(seeds[len(found) :], "Repeats", len(seeds) - len(found), "repeats")
+    found += [search(layers, [job], make_folds(job.y, folds, seed))[0].codes for seed in rest]
+    matrices = [metrics.confusion(job.y, each, len(labels)) for each in found]
     runs = [{**metrics.plain_scores(each), "recall": (each.diagonal() / each.sum(1)).tolist()} for each in matrices]
     return {"patients": len(job.y), "runs": runs, "confusion": np.sum(matrices, axis=0).tolist()}
 

@@ -71,7 +71,7 @@ class Nested:
     outer: dict[Hashable, Selection]
     """What each outer fold's inner folds chose."""
     fold_logits: dict[Hashable, Floats]
-    """Of every patient, by each outer fold's model."""
+    """By each outer fold's model: of its own patients, and of all who are usable."""
     final: Selection
     """The separate search over all folds, for the model that is fitted to every patient."""
 
@@ -108,8 +108,9 @@ def search(layers: Layers, jobs: Sequence[Job], folds: NDArray[Any], usable: Mas
     candidates = [job.recipe.candidates(list(layers)) for job in jobs]
     cost = sum(len(each) * COSTS.get(job.recipe.classifier, 2) for job, each in zip(jobs, candidates, strict=True))
     trains = np.array([usable & ~np.isin(folds, list(subset)) for subset in subsets])
+    wanted = np.array([usable | (np.isin(folds, list(subset)) & (len(subset) == 1)) for subset in subsets])
     with _one_thread(), ThreadPoolExecutor(cores()) as pool:
-        work, fit = _products(layers, trains, pool), partial(_fit_all, jobs)
+        work, fit = _products(layers, trains, wanted, pool), partial(_fit_all, jobs)
         if cost * len(subsets) * max(1, len(folds) / 100) <= WORTH_PROCESSES:
             done: Iterable[list[Floats]] = map(fit, work)
         elif cluster := CLUSTER.get():
@@ -164,12 +165,12 @@ def fit_classifier(layers: Layers, job: Job, candidate: Candidate) -> tuple[Clas
     return Classifier(mean, gain, components, fitted.unit, fitted.head), dict(zip(used, shares.tolist(), strict=True))
 
 
-def _products(layers: Layers, trains: Mask, pool: Executor) -> Iterator[Subset]:
+def _products(layers: Layers, trains: Mask, wanted: Mask, pool: Executor) -> Iterator[Subset]:
     """As many subsets at a time as a bounded memory holds, since they share a pass over the features."""
     together = max(1, PRODUCT_BYTES // (8 * trains.shape[1] ** 2 * len(layers)))
-    for group in np.split(trains, range(together, len(trains), together)):
-        products = {layer: inner_products(each, group, pool) for layer, each in layers.items()}
-        for place, train in enumerate(group):
+    for group in (slice(first, first + together) for first in range(0, len(trains), together)):
+        products = {layer: inner_products(each, trains[group], pool, wanted[group]) for layer, each in layers.items()}
+        for place, train in enumerate(trains[group]):
             yield {layer: each[place] for layer, each in products.items()}, train
 
 

@@ -36,13 +36,17 @@ def standardise(features: Features, train: Mask) -> tuple[Floats, Floats, Floats
     return standard, mean, gain
 
 
-def inner_products(features: Features, trains: Mask, pool: Executor) -> Floats:
-    """(subsets, rows, rows): of every row with every other, after each subset of `trains` has standardised them."""
+def inner_products(features: Features, trains: Mask, pool: Executor, wanted: Mask | None = None) -> Floats:
+    """(subsets, rows, rows): of every row with every other, after each subset of `trains` has standardised them.
+
+    A row that a subset has not `wanted` costs nothing, and its products mean nothing.
+    """
     counts, rows = trains.sum(1, keepdims=True), len(features)
     shares = trains / counts
+    places = [*map(np.flatnonzero, np.ones_like(trains) if wanted is None else wanted)]
 
     def part(first: int) -> Floats:
-        products = np.zeros((len(trains), rows, rows))
+        sums = [np.zeros((len(own),) * 2) for own in places]
         for start in range(first, min(first + BLOCK * BLOCKS_A_JOB, features.shape[1]), BLOCK):
             block = features[:, start : start + BLOCK].astype(np.float64)
             # Any origin near the data will do. It cancels below, and keeps the sums from losing digits.
@@ -50,10 +54,13 @@ def inner_products(features: Features, trains: Mask, pool: Executor) -> Floats:
             means, squares = shares @ block, shares @ np.square(block)
             variances = squares - np.square(means)
             gains = _gain(variances * (variances > 4 * counts * EPSILON * squares), means + origin, counts)
-            scaled = np.empty_like(block)
-            for own, gain in zip(products, gains, strict=True):
-                np.multiply(block, gain, out=scaled)
-                own += scaled @ scaled.T
+            room = np.empty_like(block)
+            for total, gain, own in zip(sums, gains, places, strict=True):
+                scaled = np.multiply(block if len(own) == rows else block[own], gain, out=room[: len(own)])
+                total += scaled @ scaled.T
+        products = np.zeros((len(trains), rows, rows))
+        for whole, total, own in zip(products, sums, places, strict=True):
+            whole[np.ix_(own, own)] = total
         return products
 
     products = np.asarray(sum(ordered_map(pool, part, range(0, features.shape[1], BLOCK * BLOCKS_A_JOB), cores())))
