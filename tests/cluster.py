@@ -12,6 +12,8 @@ import psutil
 from huggingface_hub.constants import HF_HUB_CACHE
 from serving import Server, free_port, until
 
+from speechgrade.core.privacy import QUIET
+
 START = """
 import signal, sys
 from ray.cluster_utils import Cluster
@@ -20,12 +22,9 @@ cluster.add_node(gcs_server_port=int(sys.argv[1]), include_dashboard=False, **si
 print("second raylet", cluster.add_node(**size).all_processes["raylet"][0].process.pid, flush=True)
 signal.pause()
 """
-LOOPBACK_ONLY = {
+LOOPBACK_ONLY = QUIET | {
     # Or it binds to the machine's outer address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    # Or it reports that reporting is off.
-    "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_AUTH_MODE": "token",
 }
 

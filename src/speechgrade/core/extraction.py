@@ -16,7 +16,7 @@ from speechgrade.core.cluster import CLUSTER, Cluster
 from speechgrade.core.encoders.encoder import Encoder
 from speechgrade.core.encoders.pooling import Array
 from speechgrade.core.encoders.spec import FeatureSpec
-from speechgrade.core.errors import DataError, EncoderError
+from speechgrade.core.errors import DataError
 from speechgrade.core.parallel import threaded_map
 from speechgrade.core.progress import progress, say
 from speechgrade.core.recordings import Recording
@@ -96,7 +96,4 @@ def _encode(source: str, revision: str, specs: tuple[FeatureSpec, ...], recordin
 def _workers_encoder(source: str, revision: str, specs: tuple[FeatureSpec, ...]) -> Encoder:
     say(f"Loading encoder {source}.")
     torch.set_num_threads(1)
-    encoder = Encoder(source, [spec.layer for spec in specs], specs[0].precision, revision=revision)
-    if tuple(encoder.specs) != specs:
-        raise EncoderError(f"Encoder {source} has other weights or settings on {socket.gethostname()}.")
-    return encoder
+    return Encoder.of(source, specs, revision)

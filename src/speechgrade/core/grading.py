@@ -9,7 +9,7 @@ import pandas as pd
 from speechgrade.core import audio
 from speechgrade.core.audio import Seconds, Waveform
 from speechgrade.core.encoders.encoder import Encoder
-from speechgrade.core.errors import AudioError, DataError, Fault, IntegrityError, ManifestError
+from speechgrade.core.errors import AudioError, DataError, Fault, ManifestError
 from speechgrade.core.files import Record
 from speechgrade.core.lock import ENCODER_FOLDER
 from speechgrade.core.manifest import Manifest
@@ -26,14 +26,8 @@ class Grader:
 
     def __init__(self, folder: Path) -> None:
         self.model = model = Model.load(folder)
-        specs, bundled = model.feature_specs, folder / ENCODER_FOLDER
-        name, layers = bundled if bundled.is_dir() else model.encoder["name"], [spec.layer for spec in specs]
-        self.encoder = Encoder(name, layers, specs[0].precision, revision=model.encoder["revision"] or "main")
-        if self.encoder.specs != specs:
-            raise IntegrityError(
-                f"Encoder {name} gives feature version {self.encoder.specs[0].version}, but the model was trained on "
-                f"{specs[0].version}. Its weights or settings have changed."
-            )
+        name = bundled if (bundled := folder / ENCODER_FOLDER).is_dir() else model.encoder["name"]
+        self.encoder = Encoder.of(name, model.feature_specs, model.encoder["revision"])
 
     def grade(
         self, manifest: Manifest, source: Callable[[str], Path | bytes], most: Seconds | None = None

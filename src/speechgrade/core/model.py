@@ -15,7 +15,7 @@ from speechgrade.core.files import Record, digest, read_record, short, write_rec
 from speechgrade.core.learning.classifier import Classifier
 from speechgrade.core.learning.uncertainty import Uncertainty
 from speechgrade.core.lock import AVERAGE, DESCRIPTION, WEIGHTS, verify_lock
-from speechgrade.core.metrics import Floats
+from speechgrade.core.metrics import Codes, Floats
 from speechgrade.core.visits import Aggregation, Blocks, aggregate
 
 
@@ -69,15 +69,12 @@ class Model:
     def explained(self, visit: Blocks) -> Record:
         """One visit's grade, with `task_effects`: what that grade loses in probability if each task is made average."""
         probabilities = self.probabilities(visit[None])
-        grade = probabilities.argmax(1)
-        if len(self.tasks) < 2:
-            effects = []
-        elif self.aggregation == "concatenate":
-            replaced = self.uncertainty.probabilities(self.classifier.logits_replacing(visit, self.average))
-            effects = (probabilities - replaced)[:, grade[0]].tolist()
-        else:
-            effects = replacement.effects(self.probabilities, visit[None], self.average[None], grade)[0].tolist()
+        effects = self.effects(visit[None], probabilities.argmax(1))[0].tolist() if len(self.tasks) > 1 else []
         return self.grades(probabilities)[0] | {"task_effects": dict(zip(self.tasks, effects, strict=False))}
+
+    def effects(self, blocks: Blocks, y: Codes) -> Floats:
+        calibrate = self.uncertainty.probabilities
+        return replacement.effects(self.classifier, calibrate, self.aggregation, blocks, self.average, y)
 
     def saw(self, patient: str) -> bool:
         return seen_marks([patient], self.data_version)[0] in self.seen

@@ -11,6 +11,7 @@ QUIET = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Or it reports that reporting is off.
     "RAY_USAGE_STATS_REPORT_URL": "",
 }
 

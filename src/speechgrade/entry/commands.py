@@ -16,7 +16,6 @@ from speechgrade.core.reading import Reading
 from speechgrade.core.workspace import Workspace, allow_looks
 from speechgrade.entry import terminal
 from speechgrade.entry.cli import CONTRASTIVE_STAGES
-from speechgrade.platform.ray import RayCluster
 
 if TYPE_CHECKING:
     from speechgrade.core.encoders.spec import Precision
@@ -181,8 +180,12 @@ def stage(stage: str, study: str) -> None:
 
 @contextmanager
 def _cluster() -> Iterator[None]:
-    address = os.environ.get("RAY_ADDRESS")
-    before = CLUSTER.set(RayCluster(address) if address else None)
+    if not (address := os.environ.get("RAY_ADDRESS")):
+        yield
+        return
+    from speechgrade.platform.ray import RayCluster
+
+    before = CLUSTER.set(RayCluster(address))
     try:
         yield
     finally:

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from speechgrade.core.errors import SpeechgradeError, UsageError
 from speechgrade.core.parallel import ordered_map
-from speechgrade.core.privacy import switch_off_usage_reporting
 from speechgrade.core.progress import say
 from speechgrade.core.sources import code_digest
 
@@ -51,7 +50,6 @@ class RayCluster:
     def _resources(self) -> dict[str, float]:
         if not find_spec("ray"):
             raise UsageError("RAY_ADDRESS is set, and Ray is not installed. Install speechgrade's `ray` extra.")
-        switch_off_usage_reporting()
         import ray
 
         try:

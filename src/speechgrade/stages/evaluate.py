@@ -66,14 +66,11 @@ def _held_out(
 ) -> Record:
     examples, codes = _examples(study, patients), label_codes(patients, model.labels)
     blocks = examples.blocks(model.versions, model.tasks)
-    effects = None
-    if len(model.tasks) > 1:
-        effects = replacement.effects(model.probabilities, blocks, training.blocks(model.versions), codes).tolist()
     return {
         **_graded(model, patients, blocks),
         "arms": {arm.name: _arm_logits(study, arm, model, examples, patients).tolist() for arm in locked},
         "pooled_repeats": _pooled_repeats(model, training, examples, codes),
-        "task_effects": effects,
+        "task_effects": model.effects(blocks, codes).tolist() if len(model.tasks) > 1 else None,
     }
 
 
@@ -112,9 +109,11 @@ def _out_of_fold_effects(study: StudyPaths, model: Model, training: TrainingSet)
         classifier, used = fit_classifier(others, Job(training.job.recipe, codes[~own]), candidate(fold["model"]))
         blocks = training.blocks([specs[layer].version for layer in used])
         return replacement.effects(
-            lambda each: softmax(classifier.logits(aggregate(each, model.aggregation)) / temperature),
+            classifier,
+            lambda logits: softmax(logits / temperature),
+            model.aggregation,
             blocks[own],
-            blocks[~own],
+            blocks[~own].mean(0),
             codes[own],
         )
 

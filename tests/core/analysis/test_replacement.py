@@ -6,21 +6,24 @@ from sklearn.linear_model import LogisticRegression
 
 from speechgrade.core.analysis import replacement
 from speechgrade.core.learning.classifier import Classifier
-from speechgrade.core.learning.heads import Head
+from speechgrade.core.learning.heads import Head, softmax
+from speechgrade.core.visits import aggregate
 
 
-def test_effects_are_the_papers_and_find_the_task_that_matters():
+@pytest.mark.parametrize("aggregation", ["concatenate", "mean"])
+def test_effects_are_the_papers_and_find_the_task_that_matters(aggregation):
     rng = np.random.default_rng(0)
     y = np.tile([0, 1, 2, 2, 2], 16)
     blocks = rng.normal(size=(80, 1, 4, 6)).astype(np.float32)
     blocks[:, 0, 2, :3] += 3 * np.eye(3)[y]
-    X = blocks.reshape(80, -1)
-    model = LogisticRegression().fit(X[:60], y[:60])
-    found = replacement.effects(lambda b: model.predict_proba(b.reshape(len(b), -1)), blocks[60:], blocks[:60], y[60:])
+    model, average = LogisticRegression().fit(aggregate(blocks[:60], aggregation), y[:60]), blocks[:60].mean(0)
+    head = Head("linear", {"coef": np.eye(3), "intercept": model.intercept_})
+    classifier = Classifier(np.zeros(1), np.ones(1), model.coef_, False, head)
+    found = replacement.effects(classifier, softmax, aggregation, blocks[60:], average, y[60:])
     for row, task in np.ndindex(found.shape):
-        changed = X[60 + row].copy()
-        changed[6 * task : 6 * task + 6] = X[:60].mean(0)[6 * task : 6 * task + 6]
-        before, after = model.predict_proba([X[60 + row], changed])[:, y[60 + row]]
+        both = blocks[[60 + row] * 2]
+        both[1, :, task] = average[:, task]
+        before, after = model.predict_proba(aggregate(both, aggregation))[:, y[60 + row]]
         assert found[row, task] == pytest.approx(before - after, abs=1e-5)
     assert replacement.ranking(found, y[60:], [*"nrp"], [*"abcd"])[0]["task"] == "c"
 

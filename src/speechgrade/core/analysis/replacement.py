@@ -5,19 +5,29 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from speechgrade.core.files import Record
+from speechgrade.core.learning.classifier import Classifier
 from speechgrade.core.metrics import Codes, Floats
-from speechgrade.core.visits import Blocks
+from speechgrade.core.visits import Aggregation, Blocks, aggregate
 
 
-def effects(probabilities: Callable[[Blocks], Floats], blocks: Blocks, training: Blocks, y: Codes) -> Floats:
-    """(patients, tasks): the probability of each one's label, less that with the task replaced by `training`'s mean."""
-    rows, average = np.arange(len(y)), training.mean(0, dtype=np.float64)
-    original, changed, columns = probabilities(blocks)[rows, y], blocks.copy(), []
-    for task in range(blocks.shape[2]):
-        changed[:, :, task] = average[:, task]
-        columns.append(original - probabilities(changed)[rows, y])
-        changed[:, :, task] = blocks[:, :, task]
-    return np.stack(columns, axis=1)
+def effects(
+    classifier: Classifier,
+    calibrate: Callable[[Floats], Floats],
+    aggregation: Aggregation,
+    blocks: Blocks,
+    average: Blocks,
+    y: Codes,
+) -> Floats:
+    """(patients, tasks): the probability of each one's label, less that with the task taken from `average`."""
+
+    def replaced(visit: Blocks) -> Floats:
+        if aggregation == "concatenate":
+            return classifier.logits_replacing(visit, average)
+        swapped = np.eye(visit.shape[1], dtype=bool)[:, None, :, None]
+        return classifier.logits(aggregate(np.where(swapped, average, visit), aggregation))
+
+    original = calibrate(classifier.logits(aggregate(blocks, aggregation)))
+    return np.array([(original[row] - calibrate(replaced(blocks[row])))[:, label] for row, label in enumerate(y)])
 
 
 def ranking(by_patient: Floats, y: Codes, labels: Sequence[str], tasks: Sequence[str]) -> list[Record]:

@@ -1,12 +1,13 @@
 """The public face of a frozen encoder."""
 
 import os
+import socket
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ from speechgrade.core.encoders.reference import ReferenceNetwork
 from speechgrade.core.encoders.runner import Network, Runner
 from speechgrade.core.encoders.spec import FeatureSpec, Precision
 from speechgrade.core.encoders.weights import Weights
-from speechgrade.core.errors import AudioError, EncoderError, UsageError
+from speechgrade.core.errors import AudioError, EncoderError, IntegrityError, UsageError
 
 
 class Encoder:
@@ -74,6 +75,17 @@ class Encoder:
             raise UsageError(
                 f"Encoder {self.name} has a head on layer {self.depth}. Use that layer alone, or lower ones."
             )
+
+    @classmethod
+    def of(cls, name: str | Path, specs: Sequence[FeatureSpec], revision: str | None) -> Self:
+        """The one that gives these features, or else an error."""
+        encoder = cls(name, [spec.layer for spec in specs], specs[0].precision, revision=revision or "main")
+        if encoder.specs != list(specs):
+            raise IntegrityError(
+                f"Encoder {name} gives feature version {encoder.specs[0].version} on {socket.gethostname()}, and "
+                f"{specs[0].version} is needed. Its weights or settings have changed."
+            )
+        return encoder
 
     @property
     def specs(self) -> list[FeatureSpec]:
