@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from helpers import LABELS, make_patients, write_rows
+from helpers import LABELS, TONES, make_patients, tone_speaker, write_rows
 
 from speechgrade.core.privacy import QUIET
 
@@ -17,14 +17,15 @@ from speechgrade.core.privacy import QUIET
 collect_ignore = ["offline"]
 
 INSPECT = """
-import json, mlflow
+import json, sys, mlflow
+name = sys.argv[1]
 client = mlflow.MlflowClient("sqlite:///.speechgrade/mlflow/mlflow.db")
-versions = client.search_model_versions()
+versions = client.search_model_versions(f"name = '{name}'")
 runs = client.search_runs([client.get_experiment_by_name("study").experiment_id])
 print(json.dumps({
-    "aliases": {alias: int(number) for alias, number in client.get_registered_model("study").aliases.items()},
+    "aliases": {alias: int(number) for alias, number in client.get_registered_model(name).aliases.items()},
     "locks": {v.version: v.tags["lock"] for v in versions},
-    "locations": [client.get_model_version_download_uri("study", v.version) for v in versions],
+    "locations": [client.get_model_version_download_uri(name, v.version) for v in versions],
     "runs": [
         {**run.data.to_dictionary(), "artifacts": [item.path for item in client.list_artifacts(run.info.run_id)]}
         for run in runs if "mlflow.parentRunId" not in run.data.tags
@@ -79,8 +80,8 @@ class Shell:
         self("git", "add", "--all")
         self("git", "-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m", "Run the study")
 
-    def registry(self):
-        return json.loads(self.quietly(sys.executable, "-c", INSPECT).stdout)
+    def registry(self, model="study"):
+        return json.loads(self.quietly(sys.executable, "-c", INSPECT, model).stdout)
 
     def predict(self, manifest, alias="champion"):
         return json.loads(
@@ -145,3 +146,31 @@ def study(terminal, new_study):
 @pytest.fixture
 def copy(study, tmp_path):
     return study.copy(tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def new_contrastive(terminal, tmp_path_factory, tiny_encoder):
+    """Not run. Corpus a has both aetiologies and some unlabelled patients. b is in another language, with one."""
+    folder = tmp_path_factory.mktemp("corpora")
+    groups = [("a", "healthy", "control", 9), ("b", "healthy", "control", 4)]
+    groups += [(*group, label, 5) for group in (("a", "cp"), ("a", "pd"), ("b", "cp")) for label in ("mild", "severe")]
+    people = [group[:3] for group in groups for _ in range(group[3])] + [("a", "cp", "")] * 2
+    rows = [
+        tone_speaker(folder, number, label or "severe", 5)
+        | {"speaker": f"PLANTED{number}", "label": label, "corpus": corpus, "aetiology": aetiology}
+        | {"language": {"a": "zh", "b": "es"}[corpus]}
+        for number, (corpus, aetiology, label) in enumerate(people)
+    ]
+    options = ["--labels", ",".join(TONES), "--encoder", tiny_encoder, "--method", "contrastive"]
+    terminal("speechgrade", "init", folder / "new", "--manifest", write_rows(folder / "manifest.csv", rows), *options)
+    shell = terminal.at(folder / "new", OMP_NUM_THREADS="1")
+    for old, new in (
+        ("layers: 4", "layers: 2"),
+        ("epochs: 5", "epochs: 1"),
+        ("[0, 1, 2]", "[0, 1]"),
+        ("folds: 3", "folds: 2"),
+        ("size: 32", "size: 16"),
+    ):
+        shell.edit("pipelines/study.yaml", old, new)
+    shell.rows = rows
+    return shell

@@ -17,30 +17,9 @@ print(json.dumps([point.value for point in client.get_metric_history(run.info.ru
 
 
 @pytest.fixture(scope="module")
-def trained(terminal, tmp_path_factory, tiny_encoder):
-    """Corpus a has both aetiologies and some unlabelled patients. Corpus b is in another language, with one."""
-    folder = tmp_path_factory.mktemp("corpora")
-    groups = [("a", "healthy", "control", 9), ("b", "healthy", "control", 4)]
-    groups += [(*group, label, 5) for group in (("a", "cp"), ("a", "pd"), ("b", "cp")) for label in ("mild", "severe")]
-    people = [group[:3] for group in groups for _ in range(group[3])] + [("a", "cp", "")] * 2
-    rows = [
-        tone_speaker(folder, number, label or "severe", 5)
-        | {"speaker": f"PLANTED{number}", "label": label, "corpus": corpus, "aetiology": aetiology}
-        | {"language": {"a": "zh", "b": "es"}[corpus]}
-        for number, (corpus, aetiology, label) in enumerate(people)
-    ]
-    options = ["--labels", ",".join(TONES), "--encoder", tiny_encoder, "--method", "contrastive"]
-    terminal("speechgrade", "init", folder / "ws", "--manifest", write_rows(folder / "manifest.csv", rows), *options)
-    shell = terminal.at(folder / "ws", OMP_NUM_THREADS="1")
-    for old, new in (
-        ("layers: 4", "layers: 2"),
-        ("epochs: 5", "epochs: 1"),
-        ("[0, 1, 2]", "[0, 1]"),
-        ("folds: 3", "folds: 2"),
-        ("size: 32", "size: 16"),
-    ):
-        shell.edit("pipelines/study.yaml", old, new)
-    shell.first_run, shell.rows = shell("speechgrade", "run"), rows
+def trained(new_contrastive):
+    shell = new_contrastive.copy(new_contrastive.root.with_name("ws"))
+    shell.first_run, shell.rows = shell("speechgrade", "run"), new_contrastive.rows
     return shell
 
 

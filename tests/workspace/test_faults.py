@@ -13,7 +13,7 @@ from helpers import make_patients, read_rows
 from speechgrade.core.grading import Grader
 from speechgrade.core.manifest import read_manifest
 from speechgrade.core.workspace import Workspace
-from speechgrade.entry.cli import STAGES
+from speechgrade.entry.cli import CONTRASTIVE_STAGES, STAGES
 from speechgrade.platform.dvc import mend
 
 pytestmark = pytest.mark.integration
@@ -21,8 +21,8 @@ pytestmark = pytest.mark.integration
 ROUNDS = int(os.environ.get("SPEECHGRADE_KILL_ROUNDS", "2"))
 
 
-def outcome(shell):
-    registry = shell.registry()
+def outcome(shell, model="study"):
+    registry = shell.registry(model)
     return {
         "metrics": shell.read("reports/study/metrics.json"),
         "versions": registry["locks"],
@@ -54,12 +54,46 @@ def grown(study, clinic, tmp_path_factory):
 @pytest.fixture(scope="session")
 def undisturbed(grown, tmp_path_factory):
     """Its outcome, and how many writes each stage and the flow made."""
-    folder = tmp_path_factory.mktemp("undisturbed")
-    shell = grown.copy(folder / "ws").at(folder / "ws", WRITES_LOG=str(folder / "writes"))
+    return run_through(grown, tmp_path_factory.mktemp("undisturbed"))
+
+
+@pytest.fixture(scope="session")
+def short_training(new_contrastive, tmp_path_factory):
+    """With a checkpoint at every step. Also what `undisturbed` gives."""
+    folder = tmp_path_factory.mktemp("short training")
+    shell = new_contrastive.copy(folder / "new")
+    for old, new in (("[0, 1]", "[0]"), ("folds: 2", "folds: 0"), ("seconds: 120", "seconds: 0")):
+        shell.edit("pipelines/study.yaml", old, new)
+    return shell, *run_through(shell, folder, "study-cp")
+
+
+def run_through(source, folder, model="study"):
+    shell = source.copy(folder / "ws").at(folder / "ws", WRITES_LOG=str(folder / "writes"))
     shell("dvc", "repro")
     writes = Counter((folder / "writes").read_text().split())
     shell("speechgrade", "run")
-    return outcome(shell), writes | {"run": (folder / "writes").read_text().split().count("run")}
+    return outcome(shell, model), writes | {"run": (folder / "writes").read_text().split().count("run")}
+
+
+def kill(shell, stage, write, rng):
+    """At that write of the stage, or a moment after. Returns when, and what the command had said."""
+    when = f"{stage} {write} {rng.choice([0, rng.uniform(0, 0.1)]):.3f}"
+    command = ["speechgrade", "run"] if stage == "run" else ["dvc", "repro"]
+    if stage != "run":
+        # As the flow does. Plain DVC stops at a `dvc.lock` that it had half written.
+        mend(Workspace(shell.root))
+    # The shell waits for a kill that comes after the command's end.
+    done = subprocess.run(
+        ["sh", "-c", '"$@" && sleep 5', "sh", *command],
+        cwd=shell.root,
+        env=shell.environment | {"KILL_AT": when},
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+    )
+    assert done.returncode == -9, (when, done.stderr)
+    time.sleep(0.5)  # For the rest of its group to die.
+    return when, done.stderr
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
@@ -68,25 +102,23 @@ def test_every_stage_is_killed(seed, grown, new_study, study, undisturbed, clini
     (expected, writes), first, rng = undisturbed, seed % 2, random.Random(seed)
     shell = (new_study if first else grown).copy(tmp_path / "ws")
     for stage in (*STAGES, "run"):
-        when = f"{stage} {rng.randint(1, writes[stage])} {rng.choice([0, rng.uniform(0, 0.1)]):.3f}"
-        command = ["speechgrade", "run"] if stage == "run" else ["dvc", "repro"]
-        if stage != "run":
-            # As the flow does. Plain DVC stops at a `dvc.lock` that it had half written.
-            mend(Workspace(shell.root))
-        # The shell waits for a kill that comes after the command's end.
-        done = subprocess.run(
-            ["sh", "-c", '"$@" && sleep 5', "sh", *command],
-            cwd=shell.root,
-            env=shell.environment | {"KILL_AT": when},
-            capture_output=True,
-            start_new_session=True,
-        )
-        assert done.returncode == -9, (when, done.stderr.decode())
-        time.sleep(0.5)  # For the rest of its group to die.
+        when, _ = kill(shell, stage, rng.randint(1, writes[stage]), rng)
         assert first or served(shell, clinic) == ["reduced", "poor", "normal"], when
     shell("speechgrade", "run")
     assert outcome(shell) == (outcome(study) if first else expected)
     assert shell("dvc", "status", "data.dvc", "--json").stdout.strip() == "{}"
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS // 2))
+def test_every_contrastive_stage_is_killed(seed, short_training, tmp_path):
+    """Training is killed three times, and goes on from its checkpoints."""
+    (source, expected, writes), rng, said = short_training, random.Random(seed), ""
+    shell = source.copy(tmp_path / "ws")
+    for stage in (*CONTRASTIVE_STAGES, "register"):
+        for _ in range(times := 3 if stage == "train" else 1):
+            said += kill(shell, stage, rng.randint(1, writes[stage] // times), rng)[1]
+    shell("speechgrade", "run")
+    assert ("resuming" in said, outcome(shell, "study-cp")) == (True, expected)
 
 
 def test_the_disk_fills_again_and_again(grown, undisturbed, clinic, tmp_path):
