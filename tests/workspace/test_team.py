@@ -18,6 +18,7 @@ from serving import Server, Service, free_port, until
 from speechgrade.core.privacy import QUIET
 
 MISSING = [name for name in ("initdb", "postgres", "redis-server", "rclone") if not shutil.which(name)]
+STAMP = 1  # The one key in Redis that is not a patient.
 pytestmark = [pytest.mark.integration, pytest.mark.skipif(bool(MISSING), reason=f"not on the PATH: {MISSING}")]
 
 
@@ -71,7 +72,7 @@ def test_a_team_shares_its_registry_features_flows_and_data(team, new_study, cli
     assert not [*first.root.rglob("mlflow.db"), *first.root.rglob("online.db"), *first.root.rglob("prefect.db")]
     client, online = httpx.Client(trust_env=False), redis.Redis("127.0.0.1", team.redis.port)
     (flow,) = client.post(f"{team.settings['PREFECT_API_URL']}/flow_runs/filter").json()
-    assert (flow["state_name"], online.dbsize()) == ("Completed", 36)
+    assert (flow["state_name"], online.dbsize()) == ("Completed", 36 + STAMP)
 
     def versions():
         found = client.get(f"{team.settings['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/model-versions/search").json()
@@ -86,7 +87,7 @@ def test_a_team_shares_its_registry_features_flows_and_data(team, new_study, cli
     assert "Stage 'embed@study' didn't change" in second("dvc", "repro").stdout
     online.flushall()
     second("dvc", "repro", "--single-item", "register@study")
-    assert (versions(), online.dbsize()) == (["1"], 36)
+    assert (versions(), online.dbsize()) == (["1"], 36 + STAMP)
     assert [each["label"] for each in first.at(tmp_path).predict(clinic / "new.csv")] == ["reduced", "poor", "normal"]
 
     # MLflow goes away while the run is logging to it.
@@ -112,7 +113,21 @@ def test_a_team_shares_its_registry_features_flows_and_data(team, new_study, cli
         until(lambda: ask().json()["model"]["version"] == "2")
 
         first("speechgrade", "forget", "PLANTED004", "--yes")
-        assert (ask().status_code, online.dbsize()) == (404, 44)
+        assert (ask().status_code, online.dbsize()) == (404, 44 + STAMP)
+
+        # The colleague is now behind, and can neither bring that patient back nor drop the new ones.
+        assert "It is left as it is" in second("dvc", "repro", "--single-item", "register@study").stderr
+        assert "git pull" in second("speechgrade", "forget", "PLANTED005", "--yes", status=1).stderr
+        second.use_rows(clinic, read_rows(clinic / "manifest.csv")[6:])
+        assert "git pull" in second("dvc", "repro", status=255).stderr
+        assert (ask().status_code, online.dbsize()) == (404, 44 + STAMP)
+        first.commit()
+        first("dvc", "push")
+        second("git", "stash", "--include-untracked")
+        second("git", "pull")
+        second("dvc", "pull", "--force")
+        second("speechgrade", "forget", "PLANTED005", "--yes")
+        assert online.dbsize() == 43 + STAMP
         team.redis.__exit__()
         assert ask().status_code == 503
 

@@ -43,6 +43,7 @@ class Workspace:
         self.cache = self.local / "cache"
         self.mlflow = self.local / "mlflow"
         self.feast = self.local / "feast"
+        self.online_database = self.feast / "online.db"
         self.withdrawn = (self.data / "withdrawn", self.local / "withdrawn")
         self.ledger = Ledger(root / "registry/ledger", self.local / "ledger")
 
@@ -59,7 +60,16 @@ class Workspace:
 
     def drafts(self) -> list[Path]:
         """Unfinished writes, in the folders that git or DVC would otherwise save them from."""
-        folders = ("outputs", "outputs/*", "reports/*", "data", "data/*", "registry/**")
+        folders = (
+            "outputs",
+            "outputs/*",
+            "reports/*",
+            "data",
+            "data/*",
+            "registry/*",
+            "registry/*/*",
+            "registry/promotions/*/*",
+        )
         return [draft for folder in folders for draft in self.root.glob(f"{folder}/.*.draft")]
 
     def studies(self) -> list[str]:
@@ -161,6 +171,7 @@ class StudyPaths:
         self.encoders = outputs / "encoders"
         self.model_index = self.model / "index.json"
         self.promotions = root / "registry/promotions" / name
+        self.online_writes = root / "registry/online" / name
         self.locks = root / "registry/locks" / name
 
     def models(self) -> "list[ModelPaths]":

@@ -6,7 +6,6 @@ import sqlite3
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ import pyarrow.parquet as pq
 from feast import Entity, FeatureService, FeatureStore, FeatureView, Field, FileSource, ValueType
 from feast.errors import FeatureViewNotFoundException
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
-from feast.protos.feast.types.Value_pb2 import FloatList, Value
+from feast.protos.feast.types.Value_pb2 import BytesList, FloatList, Value
 from feast.types import Array, Float32, Float64, String
 from filelock import FileLock
 from google.protobuf.message import DecodeError
@@ -34,6 +33,7 @@ TIME, PROFILES = "event_timestamp", "profiles"
 RETRIEVED_ROWS = 200_000
 WRITTEN_ROWS = 32
 VECTOR = {"embedding": Array(Float32)}
+NOT_AS_WRITTEN = "Feast's online store does not hold what was written to it."
 PROFILE_COLUMNS = (*FEATURES, "composite", "recordings", "failed_alignments")
 
 
@@ -47,15 +47,11 @@ def definitions(root: Path, recording: Entity, patient: Entity) -> dict[str, Fea
             tags = {"study": study.name, "layer": str(table["spec"]["layer"])}
             objects.append(_view(name, path, recording, {"audio": String} | VECTOR, tags, online=False))
         for path in sorted(_patient_tables(study).glob("*.parquet")):
-            tags = {"study": study.name}
-            if path.stem == PROFILES:
-                fields = {"visit": String} | dict.fromkeys(PROFILE_COLUMNS, Float64)
-                objects.append(_view(_name(study, PROFILES), path, patient, fields, tags, online=True))
-                continue
-            view = _view(
-                _name(study, "patients", path.stem), path, patient, {"visit": String} | VECTOR, tags, online=True
-            )
-            objects += [view, FeatureService(name=_name(study, "grading", path.stem), features=[view], tags=tags)]
+            tags, profiles = {"study": study.name}, path.stem == PROFILES
+            fields = {"visit": String} | (dict.fromkeys(PROFILE_COLUMNS, Float64) if profiles else VECTOR)
+            objects.append(view := _view(_online_view(study, path.stem), path, patient, fields, tags, online=True))
+            if not profiles:
+                objects.append(FeatureService(name=_name(study, "grading", path.stem), features=[view], tags=tags))
     return {each.name: each for each in objects}
 
 
@@ -78,44 +74,92 @@ class Store:
         parts = (wanted[first : first + RETRIEVED_ROWS] for first in range(0, len(wanted), RETRIEVED_ROWS))
         return np.concatenate([self._retrieve(_name(self.study, "recordings", version), part) for part in parts])
 
+    @property
+    def shared(self) -> bool:
+        return bool(self.feast.config.online_store.type != "sqlite")
+
+    def declare(self, tables: dict[str, pa.Table]) -> None:
+        """Replace the study's tables of patients, and so its online views: their vectors by version, and profiles."""
+        with _online(self.study.workspace):
+            self._declare(tables)
+
     def materialise(self, tables: dict[str, pa.Table]) -> None:
-        """Replace the study's online tables: the patients' vectors by version, and their profiles.
+        """Declare the tables, and put them in place of what the online store has.
 
         Adding to what is there would miss backdated visits, and keep patients who have left the study.
         """
         with _online(self.study.workspace):
-            with atomic(_patient_tables(self.study)) as draft:
-                draft.mkdir()
-                for name, table in tables.items():
-                    pq.write_table(table, draft / f"{name}.parquet", compression="none", use_dictionary=False)
-            self._apply()
-            if self.feast.config.online_store.type != "sqlite":
-                # Left from before the move to a server, it would keep patients whom nothing removes.
-                (self.study.workspace.feast / "online.db").unlink(missing_ok=True)
+            self._declare(tables)
             views = [self.feast.get_feature_view(_online_view(self.study, name)) for name in tables]
-            # Emptied, then made again. A shared store may hold rows that this workspace's registry never knew.
-            for dropped, kept in ((views, []), ([], views)):
-                self.feast.provider.update_infra(self.feast.project, dropped, kept, [], [], partial=True)
+            self._empty(views)
             for view, table in zip(views, tables.values(), strict=True):
                 # `materialize` would hold every number as a Python object at once: gigabytes, for a hundred patients.
                 for batch in table.to_batches(WRITTEN_ROWS):
-                    rows = [*map(_online_row, batch.to_pandas().to_dict("records"))]
-                    self.feast.provider.online_write_batch(self.feast.config, view, rows, None)
-        online, whole = Online(self.study.workspace), self.is_whole()
+                    self._write(view, batch.to_pandas().to_dict("records"))
+        # And once as the service reads it, which tries the encoding too.
         for version in tables.keys() - {PROFILES}:
-            _, stored = online.lookup(self.study, version, (last := tables[version][-1:])["patient"].to_pylist())
-            if not whole or not np.array_equal(stored, as_matrix(last["embedding"])):
-                raise IntegrityError("Feast's online store does not hold what was written to it.")
+            last = tables[version][-1:]
+            _, stored = Online(self.study.workspace).lookup(self.study, version, last["patient"].to_pylist())
+            if not np.array_equal(stored, as_matrix(last["embedding"])):
+                raise IntegrityError(NOT_AS_WRITTEN)
 
     def is_whole(self) -> bool:
-        """Whether the online store still has each of the study's patients."""
+        """Whether the online store still has each of the study's patients, at the same visit."""
         with _online(self.study.workspace):
             for path in _patient_tables(self.study).glob("*.parquet"):
-                view = _online_view(self.study, path.stem)
-                rows = pq.read_table(path, columns=["patient"]).to_pylist()
-                if None in self.feast.get_online_features([f"{view}:visit"], rows).to_dict()["visit"]:
+                view, table = _online_view(self.study, path.stem), pq.read_table(path, columns=["patient", "visit"])
+                found = self.feast.get_online_features([f"{view}:visit"], table.drop(["visit"]).to_pylist()).to_dict()
+                if found["visit"] != table["visit"].to_pylist():
                     return False
         return True
+
+    @property
+    def stamp(self) -> str | None:
+        """What the last clone to write the study's patients left in a shared store."""
+        with _online(self.study.workspace):
+            self.feast.provider.update_infra(self.feast.project, [], [view := self._stamps], [], [], partial=True)
+            (found,) = self._read(view, [_key("study", self.study.name)])
+        return str(found["stamp"].string_val) or None if found else None
+
+    @stamp.setter
+    def stamp(self, stamp: str) -> None:
+        with _online(self.study.workspace):
+            # Redis would ignore a row from a machine whose clock is behind.
+            self._empty([self._stamps])
+            self._write(self._stamps, [{"study": self.study.name, TIME: pd.Timestamp.now("UTC"), "stamp": stamp}])
+
+    @property
+    def _stamps(self) -> FeatureView:
+        name, key = _name(self.study, "stamp"), entity("study", "A study's name.")
+        return _view(name, Path(f"{name}.parquet"), key, {"stamp": String}, {}, online=True)
+
+    def _declare(self, tables: dict[str, pa.Table]) -> None:
+        with atomic(_patient_tables(self.study)) as draft:
+            draft.mkdir()
+            for name, table in tables.items():
+                pq.write_table(table, draft / f"{name}.parquet", compression="none", use_dictionary=False)
+        self._apply()
+        if self.shared:
+            # Left from before the move to a server, it would keep patients whom nothing removes.
+            self.study.workspace.online_database.unlink(missing_ok=True)
+
+    def _empty(self, views: list[FeatureView]) -> None:
+        """Dropped, then made again. A shared store may hold rows that this workspace's registry never knew."""
+        for dropped, kept in ((views, []), ([], views)):
+            self.feast.provider.update_infra(self.feast.project, dropped, kept, [], [], partial=True)
+
+    def _write(self, view: FeatureView, rows: list[dict[Any, Any]]) -> None:
+        (column,) = view.join_keys
+        keys, times = [_key(column, row.pop(column)) for row in rows], [row.pop(TIME).to_pydatetime() for row in rows]
+        values = [{name: _value(cell) for name, cell in row.items()} for row in rows]
+        written = list(zip(keys, values, times, [None] * len(rows), strict=True))
+        self.feast.provider.online_write_batch(self.feast.config, view, written, None)
+        if self._read(view, keys) != values:
+            raise IntegrityError(NOT_AS_WRITTEN)
+
+    def _read(self, view: FeatureView, keys: list[EntityKey]) -> list[dict[str, Value] | None]:
+        names = [field.name for field in view.features]
+        return [row for _, row in self.feast.provider.online_read(self.feast.config, view, keys, names)]
 
     def _retrieve(self, view: str, wanted: pd.DataFrame) -> Matrix:
         with _quiet():
@@ -154,7 +198,7 @@ class Online:
 
     def lookup(self, study: StudyPaths, version: str, patients: Sequence[str]) -> tuple[list[str], Matrix]:
         """The name of each patient's latest complete visit, and its vector."""
-        name = _name(study, "patients", version)
+        name = _online_view(study, version)
         with _online(self.workspace):
             if not (now := signature(self.workspace.feast / "registry.db")):
                 raise UnknownError("This workspace has no online store. Run `dvc repro`.")
@@ -210,14 +254,16 @@ def _name(study: StudyPaths, *parts: str) -> str:
     return "_".join([study.name.replace("-", "_"), *parts])
 
 
-def _online_row(row: dict[Any, Any]) -> tuple[EntityKey, dict[str, Value], datetime, None]:
-    def value(cell: Any) -> Value:
-        if isinstance(cell, np.ndarray):
-            return Value(float_list_val=FloatList(val=cell.tolist()))
-        return Value(string_val=cell) if isinstance(cell, str) else Value() if pd.isna(cell) else Value(double_val=cell)
+def _key(column: str, name: str) -> EntityKey:
+    return EntityKey(join_keys=[column], entity_values=[_value(name)])
 
-    key, time = EntityKey(join_keys=["patient"], entity_values=[value(row.pop("patient"))]), row.pop(TIME)
-    return key, {name: value(cell) for name, cell in row.items()}, time.to_pydatetime(), None
+
+def _value(cell: Any) -> Value:
+    if isinstance(cell, np.ndarray):
+        # On the wire, packed floats are one string of bytes. So no number need become a Python object.
+        packed = BytesList(val=[cell.astype("<f4").tobytes()]).SerializeToString()
+        return Value(float_list_val=FloatList.FromString(packed))
+    return Value(string_val=cell) if isinstance(cell, str) else Value() if pd.isna(cell) else Value(double_val=cell)
 
 
 def _online_view(study: StudyPaths, table: str) -> str:

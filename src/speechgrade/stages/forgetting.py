@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from speechgrade.core import traces, uploads
+from speechgrade.core.cache import FILE as CACHE_FILE
 from speechgrade.core.cache import Cache
 from speechgrade.core.encoders.tuning import FILE, Tuning
 from speechgrade.core.errors import SpeechgradeError, UnknownError, UsageError, count, did_you_mean, name_some
@@ -27,7 +28,8 @@ from speechgrade.core.visits import patient_names
 from speechgrade.core.withdrawn import is_withdrawn, withdraw
 from speechgrade.core.workspace import MODELS, StudyPaths, Workspace
 from speechgrade.platform import dvc
-from speechgrade.stages import register
+from speechgrade.platform.feast import Store
+from speechgrade.stages import online, register
 
 
 class Forgetting:
@@ -74,6 +76,8 @@ class Forgetting:
     def carry_out(self) -> list[str]:
         """Returns what still holds them."""
         workspace, patient = self.workspace, self.patient
+        for study in self.studies:
+            online.require_turn(Store(study))
         write_record(self.memo, {"audio": sorted(self.audio), "objects": sorted(self.objects)})
         withdraw(workspace, patient)
         for file in self.copies:
@@ -89,7 +93,7 @@ class Forgetting:
             # These are made again by the next run, and may name anyone.
             for path in (study.data_docs, study.online_notes, workspace.local / "scans" / f"{study.name}.json"):
                 remove(path)
-        for database in workspace.cache.rglob("cache.sqlite"):
+        for database in workspace.cache.rglob(CACHE_FILE):
             with Cache(database.parent) as cache:
                 cache.forget(self.audio)
         self._leave_online_store()
@@ -123,14 +127,12 @@ class Forgetting:
             remove(file)
 
     def _leave_online_store(self) -> None:
-        from speechgrade.platform.feast import Store
-
         for study in self.studies:
             # Emptied first, in case a run that failed has left nothing to fill it from.
             Store(study).materialise({})
             remove(self.workspace.feast / "synced" / f"{study.name}.json")
             register.follow(study)
-        if (database := self.workspace.feast / "online.db").exists():
+        if (database := self.workspace.online_database).exists():
             # A dropped table's pages keep their bytes until then.
             with closing(sqlite3.connect(database, timeout=60)) as db:
                 db.execute("VACUUM")

@@ -1,6 +1,7 @@
 """Puts each patient's latest complete visit in Feast's online store, as each served model takes it."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
@@ -8,13 +9,15 @@ import pyarrow as pa
 
 from speechgrade.core import tables
 from speechgrade.core.cache import Cache
-from speechgrade.core.errors import SpeechgradeError
-from speechgrade.core.files import read_record, write_record
+from speechgrade.core.errors import IntegrityError, SpeechgradeError
+from speechgrade.core.files import Record, digest, file_digest, read_record, read_records, short, write_record
 from speechgrade.core.model import Model, online_version
 from speechgrade.core.progress import say
 from speechgrade.core.workspace import StudyPaths
 from speechgrade.platform.feast import PROFILE_COLUMNS, PROFILES, TIME, Store
 from speechgrade.stages import regrading
+
+BEHIND = "Another clone has changed the patients in the shared online store, in a commit that this one lacks."
 
 
 def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
@@ -50,4 +53,43 @@ def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
         own = own.rename(columns={"speaker": "patient"}).merge(times)[["patient", "visit", TIME, *PROFILE_COLUMNS]]
         online[PROFILES] = pa.Table.from_pandas(own.astype(dict.fromkeys(PROFILE_COLUMNS, float)), preserve_index=False)
     write_record(study.online_notes, {"patients": warnings})
-    Store(study).materialise(online)
+    store, state = Store(study), file_digest(study.visits)
+    if not store.shared:
+        return store.materialise(online)
+    last = _writes(study)[-1:]
+    unchanged = [write["visits"] for write in last] == [state]
+    if unchanged and _is_behind(store):
+        say(f"{BEHIND} It is left as it is.")
+        return store.declare(online)
+    require_turn(store)
+    if not unchanged:
+        last = [{"visits": state, "time": datetime.now(UTC).isoformat(timespec="seconds")}]
+        write_record(study.online_writes / f"{len(_writes(study)) + 1:05}-{short(digest(last[0]))}.json", last[0])
+    store.stamp = digest(last[0])
+    return store.materialise(online)
+
+
+def is_current(study: StudyPaths) -> bool:
+    """Whether a shared store holds just what this clone would write."""
+    store = Store(study)
+    return [store.stamp] == [*map(digest, _writes(study)[-1:])] and store.is_whole()
+
+
+def require_turn(store: Store) -> None:
+    if _is_behind(store):
+        raise IntegrityError(
+            f"{BEHIND} Run `git pull` and `dvc pull`, then try again. If that clone's work is to be dropped, empty the "
+            "store instead."
+        )
+
+
+def _is_behind(store: Store) -> bool:
+    """Such a clone would put back earlier visits, and patients who have withdrawn since.
+
+    So each change of a shared store's patients is a record, which travels by git, and the store has its hash.
+    """
+    return store.shared and store.stamp not in (None, *map(digest, _writes(store.study)))
+
+
+def _writes(study: StudyPaths) -> list[Record]:
+    return read_records(study.online_writes)

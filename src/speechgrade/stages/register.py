@@ -49,11 +49,12 @@ def follow(study: StudyPaths) -> None:
             return not all(registry.holds(*each) for each in {*champions, *latest})
 
     def features_lost() -> bool:
-        if (workspace.feast / "online.db").exists():
+        # A sync with a server removes this file.
+        if workspace.online_database.exists():
             return False
-        from speechgrade.platform.feast import Store
+        from speechgrade.stages.online import is_current
 
-        return not Store(study).is_whole()
+        return not is_current(study)
 
     def features_state() -> list[object]:
         sources = [study.recordings, study.visits, study.feature_index, study.profiles / "profiles.parquet"]
