@@ -5,12 +5,13 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import pandas as pd
-from cohorts import INIT, MANIFEST, add_patient, make, retrained
+from cohorts import INIT, MANIFEST, add_patient, make, make_dysarthric, retrained, train_briefly
 from common import ENCODER, Cost, header, peak_gigabytes, row, run
 from service import grade, serving, visits
 
@@ -33,6 +34,14 @@ mlflow.pyfunc.load_model("models:/study/1").predict(rows[["speaker", "task", "au
 """
 
 
+def validated(folder: Path) -> Cost:
+    """Among thousands, two synthetic vowels may be one waveform. They are left out, as the message asks."""
+    cost = run(folder, "speechgrade", "validate", MANIFEST, status=None)
+    alike = [int(line) - 2 for line in re.findall(r"(\d+): one utterance", cost.output)]
+    pd.read_csv(folder / MANIFEST).drop(alike).to_csv(folder / MANIFEST, index=False)
+    return cost
+
+
 def costs(folder: Path, patients: int) -> Iterator[tuple[str, str, Cost]]:
     """Grading and embedding take one patient in twenty-five."""
     rows = pd.read_csv(folder / MANIFEST)
@@ -44,10 +53,7 @@ def costs(folder: Path, patients: int) -> Iterator[tuple[str, str, Cost]]:
 
     yield "Help", "CLI", cli("--help")
     yield "Import a folder", "CLI", cli("import", "cohort/audio", "--pattern", "{speaker}/{task}.wav")
-    yield "Validate", "CLI", (checked := run(folder, "speechgrade", "validate", MANIFEST, status=None))
-    # Among thousands, two synthetic vowels may be one waveform. They are left out, as the message asks.
-    alike = [int(line) - 2 for line in re.findall(r"(\d+): one utterance", checked.output)]
-    rows.drop(alike).to_csv(folder / MANIFEST, index=False)
+    yield "Validate", "CLI", validated(folder)
     yield "Make a workspace", "CLI", run(folder, *INIT)
     yield "Embed some", "CLI", cli("embed", SOME, "--encoder", ENCODER, "--out", "t.parquet", "--cache", "other")
     yield "Embed some", "Python", run(folder, sys.executable, "-c", EMBED)
@@ -84,15 +90,30 @@ def costs(folder: Path, patients: int) -> Iterator[tuple[str, str, Cost]]:
     yield "Forget", "CLI", cli("forget", rows["speaker"][0], "--yes")
 
 
+def contrastive_costs(folder: Path, patients: int) -> Iterator[tuple[str, str, Cost]]:
+    pd.read_csv(folder / MANIFEST)[: 6 * patients // 25].to_csv(folder / SOME, index=False)
+    validated(folder)
+    given = ["--labels", "control,mild,moderate,severe", "--encoder", ENCODER]
+    profile = ["profile", MANIFEST, *given, "--reference-label", "control", "--out", "p.parquet", "--cache", "other"]
+    yield "Profiles", "CLI", run(folder, "speechgrade", *profile)
+    yield "Profiles, cached", "CLI", run(folder, "speechgrade", *profile)
+    run(folder, "speechgrade", "init", ".", "--manifest", MANIFEST, *given, "--method", "contrastive")
+    train_briefly(folder, 1)
+    yield "A contrastive study, from audio", "Flow", run(folder, "speechgrade", "run")
+    yield "Contrastive, nothing to do", "`dvc repro`", run(folder, "dvc", "repro")
+    predict = ["speechgrade", "predict", SOME, "--model", "models:/study-cp/1"]
+    yield "Contrastive, grade some", "CLI", run(folder, *predict)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", type=int, nargs="*", default=[50, 500])
     parser.add_argument("--seed", type=int, default=2)
     arguments, table = parser.parse_args(), {}
-    for patients in arguments.sizes:
+    for patients, (cohort, features) in product(arguments.sizes, [(make, costs), (make_dysarthric, contrastive_costs)]):
         with TemporaryDirectory() as scratch:
-            make(Path(scratch), patients, arguments.seed)
-            for feature, interface, cost in costs(Path(scratch), patients):
+            cohort(Path(scratch), patients, arguments.seed)
+            for feature, interface, cost in features(Path(scratch), patients):
                 table.setdefault((feature, interface), []).extend([f"{cost.seconds:.3g}", f"{cost.gigabytes:.1f}"])
                 timings = [line for line in cost.output.splitlines() if ": done in" in line]
                 print(patients, feature, interface, *table[feature, interface][-2:], *timings, file=sys.stderr)

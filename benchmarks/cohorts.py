@@ -1,5 +1,6 @@
 """Synthetic cohorts of any size, with other voices than the demo's, as a study with the default settings."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import soxr
 from common import ENCODER
 
 from speechgrade.core.encoders.checkpoint import find_checkpoint
+from speechgrade.demo import corpora
 from speechgrade.demo.cohort import WORDS, write_cohort
 
 MANIFEST, NEW = "cohort/manifest.csv", "cohort/new_patients.csv"
@@ -22,6 +24,22 @@ def make(folder: Path, patients: int, seed: int) -> None:
     for path in sorted(folder.glob("cohort/audio/*/*.wav")):
         samples, rate = soundfile.read(path)
         soundfile.write(path, 0.9 * soxr.resample(samples, rate * rng.uniform(0.9, 1.1), rate), rate)
+
+
+def make_dysarthric(folder: Path, patients: int, seed: int) -> None:
+    """English speakers of six aligned phrases, with one aetiology."""
+    groups = [("healthy", "control"), *(("cp", label) for label in corpora.SEVERITIES)]
+    roles = ["train", "train", "train", "validation", "test"]
+    people = [("en", *groups[number % 4], roles[number % 5]) for number in range(patients)]
+    corpora.write_cohort(folder / "cohort", seed, people)
+
+
+def train_briefly(folder: Path, epochs: int) -> None:
+    """One encoder, as 2 cores can afford. The rest is what `init` writes."""
+    text = (path := folder / "pipelines/study.yaml").read_text()
+    for key, value in {"seeds": [0], "epochs": epochs, "speaker_folds": 0, "use": "false"}.items():
+        text = re.sub(rf"(?m)^  {key}: .*", f"  {key}: {value}", text)
+    path.write_text(text)
 
 
 def add_patient(folder: Path, number: int) -> None:

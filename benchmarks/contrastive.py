@@ -1,24 +1,18 @@
 """Trains an encoder on learner-sentences, and compares it with the frozen one on unseen speakers."""
 
 import json
-import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cohorts import train_briefly
 from common import ENCODER, data, header, row, run
 
 from speechgrade.core.contrastive.prose import ARMS
 
-# Cut short for 2 cores. The rest is what `init` writes.
-SETTINGS = {"seeds": "[0]", "epochs": "2", "speaker_folds": "0", "use": "false"}
-
 with TemporaryDirectory() as scratch:
     options = ["--manifest", data("learner-sentences") / "manifest.csv", "--labels", "high,middle,low"]
     run(Path(scratch), "speechgrade", "init", ".", *options, "--method", "contrastive", "--encoder", ENCODER)
-    text = (path := Path(scratch, "pipelines/study.yaml")).read_text()
-    for key, value in SETTINGS.items():
-        text = re.sub(rf"(?m)^  {key}: .*", f"  {key}: {value}", text)
-    path.write_text(text)
+    train_briefly(Path(scratch), 2)
     cost = run(Path(scratch), "speechgrade", "run")
     model = json.loads(Path(scratch, "reports/study/metrics.json").read_text())["models"]["study"]
 

@@ -40,6 +40,11 @@ def test_a_pattern_and_a_sheet_of_patients_make_a_valid_manifest(cli, imported, 
     assert json.loads(cli("validate", "manifest.csv", "--json")[1])["tasks"] == ["0", "1"]
 
 
+def test_an_id_that_two_labels_folders_both_use_is_named(cli, tmp_path):
+    touch(tmp_path / "a", ["als/7_a.wav", "als/8_a.wav", "als/8_i.wav", "control/7_a.wav"])
+    assert "More than one label for 7. " in cli("import", "a", "--pattern", "{label}/{speaker}_{task}.wav")[1]
+
+
 def test_patterns(cli, imported, tmp_path):
     touch(tmp_path / "a", ["x/y/007/007_兔子 (1).WAV", "007/007_=a.wav", "007/008_a.wav", "P_1/P_1_a.wav"])
     table = imported("a", "--pattern", "**/{speaker}/{speaker}_{Task}.wav")

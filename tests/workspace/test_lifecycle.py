@@ -46,7 +46,7 @@ def test_a_growing_study_through_a_failed_gate_a_clone_and_a_checkout(study, cop
     done = copy("speechgrade", "run")
     assert "Embedded 26 recordings" in done.stderr
     assert "stays models:/study@challenger" in done.stdout
-    assert "(at least 80)" in done.stdout
+    assert "(it must be at least 80)" in done.stdout
     assert first_sides.items() <= sides(copy).items()
     assert sides(copy)["PLANTED-renamed"] == "held_out"
     report, registry = copy.read("reports/study/metrics.json"), copy.registry()

@@ -121,6 +121,7 @@ def test_a_team_shares_its_registry_features_flows_and_data(team, new_study, cli
         second.use_rows(clinic, read_rows(clinic / "manifest.csv")[6:])
         assert "git pull" in second("dvc", "repro", status=255).stderr
         assert (ask().status_code, online.dbsize()) == (404, 44 + STAMP)
+        first("dvc", "repro")
         first.commit()
         first("dvc", "push")
         second("git", "stash", "--include-untracked")
@@ -129,7 +130,7 @@ def test_a_team_shares_its_registry_features_flows_and_data(team, new_study, cli
         second("speechgrade", "forget", "PLANTED005", "--yes")
         assert online.dbsize() == 43 + STAMP
         team.redis.__exit__()
-        assert ask().status_code == 503
+        assert service.post("/grade/patient", json={"patient": "PLANTED006"}).status_code == 503
 
     embed = ["speechgrade", "embed", clinic / "new.csv", "--encoder", tiny_encoder, "--out"]
     first(*embed, "s3://team/new.parquet")

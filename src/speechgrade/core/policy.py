@@ -52,7 +52,8 @@ class Policy(Settings):
             Gate(
                 "distant_errors",
                 distant <= self.max_distant_errors,
-                f"the share graded two or more steps wrong is {distant:.3g} (at most {self.max_distant_errors:g})",
+                f"the share graded two or more steps wrong is {distant:.3g} "
+                f"(it may be at most {self.max_distant_errors:g})",
             ),
         ]
         if shortcuts is None:
@@ -60,7 +61,7 @@ class Policy(Settings):
         elif rival := max(shortcuts, key=lambda row: row["macro_f1"], default=None):
             floor = rival["macro_f1"] + self.min_lead_over_shortcuts
             reason = f"macro-F1 is {f1:.3g}, and {rival['factor']} alone gives {rival['macro_f1']:.3g}"
-            gates.append(Gate("shortcuts", f1 > floor, f"{reason} (more than {floor:.3g})"))
+            gates.append(Gate("shortcuts", f1 > floor, f"{reason} (it must be over {floor:.3g})"))
         if champion_f1 is not None:
             floor = champion_f1 - self.max_drop_from_champion
             gates.append(_at_least("champion", f"macro-F1, against the champion's {champion_f1:.3g},", f1, floor))
@@ -87,4 +88,4 @@ def outcome(gates: Sequence[Gate], *, override: bool) -> str:
 
 
 def _at_least(name: str, what: str, value: float, floor: float) -> Gate:
-    return Gate(name, value >= floor - 1e-12, f"{what} is {value:.3g} (at least {floor:.3g})")
+    return Gate(name, value >= floor - 1e-12, f"{what} is {value:.3g} (it must be at least {floor:.3g})")

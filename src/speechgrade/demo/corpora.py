@@ -1,6 +1,6 @@
 """The dysarthria demo's cohort: two corpora, each in its own language, with every aetiology and some controls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +26,14 @@ SEVERITY_SPREAD = 0.04
 PATIENTS = {"train": 2, "unlabelled": 1, "validation": 1, "test": 2}
 CONTROLS = {"train": 6, "validation": 2, "test": 3}
 
+Person = tuple[str, str, str, str]
+"""Language, aetiology, label and role."""
 
-def write_cohort(folder: Path, seed: int = 0) -> None:
+
+def write_cohort(folder: Path, seed: int = 0, people: Sequence[Person] = ()) -> None:
     """`manifest.csv` for the study, and `new_patients.csv`, with one more English speaker of each aetiology."""
     rng, manifests = np.random.default_rng(seed), dict[str, list[Record]]()
-    people = list(_people())
+    people = people or list(_people())
     for number, (language, aetiology, label, role) in enumerate(
         progress(people, "Synthesising", len(people), "voices")
     ):
@@ -43,7 +46,7 @@ def write_cohort(folder: Path, seed: int = 0) -> None:
         write_csv(folder / manifest, [name for name in rows[0] if rows[0][name]], rows)
 
 
-def _people() -> Iterator[tuple[str, str, str, str]]:
+def _people() -> Iterator[Person]:
     for language in LANGUAGES:
         groups = [(HEALTHY, "control", CONTROLS), *((a, label, PATIENTS) for a in FAULTS for label in SEVERITIES)]
         for aetiology, label, roles in groups:

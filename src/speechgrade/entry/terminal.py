@@ -94,9 +94,8 @@ def monitoring(found: Record) -> str:
         ]
     for key, what in (("unusable", "unusable audio"), ("other_labels", "a label that the model does not have")):
         lines += [f"  Left out for {what}: {count(found[key], 'visit')}."] * bool(found[key])
-    return "\n".join(
-        [*lines, f"Flagged: {', '.join(found['flagged'])}." if found["flagged"] else "Nothing is flagged."]
-    )
+    quiet = "Nothing is flagged." if found["drift"] or summary else "Nothing could be checked."
+    return "\n".join([*lines, f"Flagged: {', '.join(found['flagged'])}." if found["flagged"] else quiet])
 
 
 def grades(records: Sequence[Record]) -> str:

@@ -43,6 +43,7 @@ SERVING_REQUIREMENTS = (
 )  # fmt: skip
 
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 # MLflow would otherwise retry for minutes before it says that its server is down.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
 logging.getLogger("mlflow").setLevel(logging.ERROR)

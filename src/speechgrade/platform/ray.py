@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from speechgrade.core.errors import SpeechgradeError, UsageError
+from speechgrade.core.errors import SpeechgradeError, UsageError, count
 from speechgrade.core.parallel import ordered_map
 from speechgrade.core.progress import say
 from speechgrade.core.sources import code_digest
@@ -64,7 +64,8 @@ class RayCluster:
         resources: dict[str, float] = ray.cluster_resources()
         if not resources.get("CPU"):
             raise SpeechgradeError(f"The Ray cluster at {self.address} has no worker with a CPU.")
-        say(f"Using the Ray cluster: {resources['CPU']:g} cores, {resources.get('GPU', 0):g} GPUs.")
+        cores, gpus = (int(resources.get(kind, 0)) for kind in ("CPU", "GPU"))
+        say(f"Using the Ray cluster: {count(cores, 'core')}, {count(gpus, 'GPU')}.")
         return resources
 
 

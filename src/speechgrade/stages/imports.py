@@ -66,6 +66,13 @@ def _summary(table: pd.DataFrame, out: Path) -> list[str]:
         if (cells := column(used, name)).any():
             counts = patients[~left_out].groupby(cells.replace("", "none")).nunique()
             lines.append(f"Speakers by {name}: {name_some([f'{value} {n}' for value, n in counts.items()])}.")
+    labelled = used[column(used, "label") != ""]
+    visits = column(labelled, "label").groupby([patient_names(labelled), column(labelled, "visit")]).nunique()
+    if mixed := visits.index[visits > 1].unique(0).tolist():
+        lines.append(
+            f"More than one label for {name_some(mixed)}. If each label's folder numbers its own speakers, give them "
+            "different ids: as it is, each is one person."
+        )
     for reason, recordings in column(table, "exclude")[left_out].value_counts().head(12).items():
         lines.append(f"Excluded, {reason}: {count(recordings, 'recording')}.")
     if not column(table, "label").any():
