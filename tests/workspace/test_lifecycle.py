@@ -10,6 +10,7 @@ import pytest
 from helpers import make_patients, read_rows
 
 from speechgrade.core.locking import run_lock
+from speechgrade.core.withdrawn import withdraw
 from speechgrade.core.workspace import Workspace
 
 
@@ -138,6 +139,22 @@ def test_a_clone_that_is_behind_does_not_demote_a_shared_champion(study, copy, t
         shell.environment = shared
         shell("speechgrade", "stage", "register", "study")
     assert copy.at(tmp_path).registry()["aliases"]["champion"] == 1
+
+
+def test_git_pull_without_dvc_pull_loses_no_withdrawal(copy, tmp_path):
+    copy("dvc", "remote", "modify", "store", "url", tmp_path / "remote")
+    copy.commit()
+    colleague = copy.copy(tmp_path / "colleague")
+    withdraw(Workspace(colleague.root), "PLANTED004")
+    colleague("dvc", "add", "data")
+    colleague.commit()
+    colleague("dvc", "push", "data.dvc")
+    copy("git", "pull", colleague.root)
+    assert "dvc pull" in copy("dvc", "repro", status=255).stderr
+    assert "dvc pull" in copy("speechgrade", "promote", status=1).stderr
+    copy("dvc", "pull", "data.dvc")
+    assert "of 36 patients" in copy("dvc", "repro", "split@study").stderr
+    assert copy("git", "status", "--short", "data.dvc").stdout == ""
 
 
 def test_the_stores_are_rebuilt_from_outputs_and_records(study, copy, clinic):

@@ -166,16 +166,24 @@ def profile(
 
 
 def stage(stage: str, study: str) -> None:
-    from speechgrade.core.locking import stage_lock
-
     workspace = Workspace.current()
     target = workspace if stage == "fingerprint" else workspace.study(study)
-    # An encoder's folder may be given relative to the workspace.
-    with stage_lock(workspace, f"stage {stage}"), chdir(workspace.root), _cluster():
+    with changing(workspace, f"stage {stage}"), _cluster():
         # A stage that was killed may have left these, and no other stage is running.
         for draft in workspace.drafts():
             remove(draft)
         import_module(f"speechgrade.stages.{'contrastive.' * (stage in CONTRASTIVE_STAGES)}{stage}").run(target)
+
+
+@contextmanager
+def changing(workspace: Workspace, what: str) -> Iterator[None]:
+    from speechgrade.core.locking import stage_lock
+    from speechgrade.platform.dvc import require_pulled
+
+    # An encoder's folder may be given relative to the workspace.
+    with stage_lock(workspace, what), chdir(workspace.root):
+        require_pulled(workspace)
+        yield
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, chdir, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from speechgrade.core.reading import Reading
 from speechgrade.core.report.wording import figure
 from speechgrade.core.workspace import ModelPaths, Workspace
 from speechgrade.entry import terminal
+from speechgrade.entry.commands import changing, read
 
 
 def promote(model: str | None, override: str | None) -> int:
@@ -39,14 +40,13 @@ def rollback(model: str | None, reason: str) -> None:
 
 
 def _change(name: str | None, what: str, decide: Callable[[ModelPaths], Record]) -> Record:
-    from speechgrade.core.locking import stage_lock
     from speechgrade.stages.register import follow
 
     workspace = Workspace.current()
     model, *others = workspace.models(name)
     if others:
         raise UsageError(f"Name the model: {', '.join(each.name for each in (model, *others))}.")
-    with stage_lock(workspace, f"speechgrade {what}"), chdir(workspace.root):
+    with changing(workspace, f"speechgrade {what}"):
         decision = decide(model)
         follow(model.study)
     return decision
@@ -114,7 +114,6 @@ def serve(host: str, port: int, alias: str) -> None:
 
 
 def monitor(model: str | None, manifest: Path | None, reading: Reading, as_json: bool) -> None:
-    from speechgrade.entry.commands import read
     from speechgrade.stages.monitor import monitor
 
     given = read(manifest.absolute(), reading) if manifest else None
@@ -159,11 +158,10 @@ def ui(port: int, prefect_port: int) -> None:
 
 
 def forget(speaker: str, yes: bool) -> int:
-    from speechgrade.core.locking import stage_lock
     from speechgrade.stages.forgetting import Forgetting
 
     workspace = Workspace.current()
-    with stage_lock(workspace, "speechgrade forget"), chdir(workspace.root):
+    with changing(workspace, "speechgrade forget"):
         forgetting = Forgetting(workspace, speaker)
         print(*forgetting.preview(), sep="\n")
         if not yes:

@@ -12,10 +12,12 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from speechgrade.core.errors import BusyError, SpeechgradeError
+from speechgrade.core.errors import BusyError, DataError, SpeechgradeError
 from speechgrade.core.files import digest, files_under, read_record_or_empty, signature, write_record
 from speechgrade.core.progress import say
 from speechgrade.core.workspace import Workspace
+
+HASH = re.compile(r"md5: (\S+)")
 
 Start = Callable[[str, str, dict[str, str]], int | None]
 """Given a stage's command, folder and environment, runs it and returns its status. With None, DVC runs it."""
@@ -100,15 +102,34 @@ def restore(workspace: Workspace, folder: Path) -> None:
 
 def track(workspace: Workspace, folder: Path) -> None:
     """`dvc add` a folder that no stage outputs, so that `dvc push` carries it. Cheap when nothing changed."""
-    pointer, memo = folder.with_suffix(".dvc"), workspace.local / f"tracked/{folder.name}.json"
+    pointer, memo = folder.with_suffix(".dvc"), _memo(workspace, folder)
 
-    def state() -> dict[str, str]:
-        return {"files": digest([(str(path), signature(path)) for path in (pointer, *files_under(folder))])}
+    def state() -> dict[str, str | None]:
+        files = digest([(str(path), signature(path)) for path in (pointer, *files_under(folder))])
+        return {"files": files, "listing": _listing(folder)}
 
     if read_record_or_empty(memo) != state():
         with _repo(workspace) as repo:
             repo.add(str(folder), relink=False)
         write_record(memo, state())
+
+
+def require_pulled(workspace: Workspace) -> None:
+    """After `git pull` alone, the tracked folders lack a colleague's withdrawals, sides and champions.
+
+    A run would use a patient who has withdrawn, and then save the older folders over theirs.
+    """
+    for folder in (workspace.data, workspace.champions):
+        named, memo = _listing(folder), _memo(workspace, folder)
+        if named in (None, read_record_or_empty(memo).get("listing")):
+            continue
+        if remotes(workspace) and named not in _stored(workspace):
+            pointer = folder.with_suffix(".dvc").relative_to(workspace.root)
+            raise DataError(
+                f"The files that {pointer} names have not been fetched. Run `dvc pull`. If they were never pushed and "
+                f"this clone's are to stand, delete {pointer}."
+            )
+        write_record(memo, {"listing": named})
 
 
 def objects(workspace: Workspace) -> dict[str, Path]:
@@ -125,7 +146,7 @@ def drop(workspace: Workspace, names: Collection[str]) -> None:
     needing = _needing(workspace, names)
     with _repo(workspace) as repo:
         for path in files_under(Path(repo.stage_cache.cache_dir)):
-            if needing & set(re.findall(r"md5: (\S+)", path.read_text(encoding="utf-8"))):
+            if needing & set(HASH.findall(path.read_text(encoding="utf-8"))):
                 path.unlink()
 
 
@@ -144,6 +165,17 @@ def commits_needing(workspace: Workspace, names: Collection[str]) -> list[str]:
 def remotes(workspace: Workspace) -> list[str]:
     with _repo(workspace) as repo:
         return list(repo.config["remote"])
+
+
+def _memo(workspace: Workspace, folder: Path) -> Path:
+    return workspace.local / f"tracked/{folder.name}.json"
+
+
+def _listing(folder: Path) -> str | None:
+    """The hash that its `.dvc` file gives."""
+    pointer = folder.with_suffix(".dvc")
+    found = HASH.search(pointer.read_text(encoding="utf-8")) if pointer.exists() else None
+    return found[1] if found else None
 
 
 def _stored(workspace: Workspace) -> dict[str, Path]:

@@ -67,7 +67,8 @@ def _summary(table: pd.DataFrame, out: Path) -> list[str]:
             counts = patients[~left_out].groupby(cells.replace("", "none")).nunique()
             lines.append(f"Speakers by {name}: {name_some([f'{value} {n}' for value, n in counts.items()])}.")
     labelled = used[column(used, "label") != ""]
-    visits = column(labelled, "label").groupby([patient_names(labelled), column(labelled, "visit")]).nunique()
+    keys = [patient_names(labelled), column(labelled, "visit"), column(labelled, "recorded_at")]
+    visits = column(labelled, "label").groupby(keys).nunique()
     if mixed := visits.index[visits > 1].unique(0).tolist():
         lines.append(
             f"More than one label for {name_some(mixed)}. If each label's folder numbers its own speakers, give them "
