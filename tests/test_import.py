@@ -41,7 +41,7 @@ def test_a_pattern_and_a_sheet_of_patients_make_a_valid_manifest(cli, imported, 
 
 
 def test_an_id_that_two_labels_folders_both_use_is_named(cli, tmp_path):
-    touch(tmp_path / "a", ["als/7_a.wav", "als/8_a.wav", "als/8_i.wav", "control/7_a.wav"])
+    touch(tmp_path / "a", ["als/7_a.wav", "als/8_a.wav", "ALS/8_i.wav", "control/7_a.wav"])
     assert "More than one label for 7. " in cli("import", "a", "--pattern", "{label}/{speaker}_{task}.wav")[1]
 
 

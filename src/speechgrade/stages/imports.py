@@ -61,6 +61,9 @@ def _splits(earlier: Path) -> dict[str, str]:
 def _summary(table: pd.DataFrame, out: Path) -> list[str]:
     left_out, patients = is_excluded(table), patient_names(table)
     used = table[~left_out]
+    # A label's letter case makes no difference to a study.
+    labels = column(used, "label")
+    used = used.assign(label=labels.groupby(labels.str.casefold()).transform("first"))
     lines = [f"Wrote {out}: {count(len(used), 'recording')} of {count(patients[~left_out].nunique(), 'speaker')}."]
     for name in ("label", "split"):
         if (cells := column(used, name)).any():
