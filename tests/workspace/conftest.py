@@ -20,12 +20,12 @@ INSPECT = """
 import json, sys, mlflow
 name = sys.argv[1]
 client = mlflow.MlflowClient("sqlite:///.speechgrade/mlflow/mlflow.db")
-versions = client.search_model_versions(f"name = '{name}'")
+versions = client.search_model_versions()
 runs = client.search_runs([client.get_experiment_by_name("study").experiment_id])
 print(json.dumps({
     "aliases": {alias: int(number) for alias, number in client.get_registered_model(name).aliases.items()},
-    "locks": {v.version: v.tags["lock"] for v in versions},
-    "locations": [client.get_model_version_download_uri(name, v.version) for v in versions],
+    "locks": {v.version if v.name == name else f"{v.name}/{v.version}": v.tags["lock"] for v in versions},
+    "locations": [client.get_model_version_download_uri(v.name, v.version) for v in versions],
     "runs": [
         {**run.data.to_dictionary(), "artifacts": [item.path for item in client.list_artifacts(run.info.run_id)]}
         for run in runs if "mlflow.parentRunId" not in run.data.tags

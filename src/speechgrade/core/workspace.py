@@ -60,16 +60,7 @@ class Workspace:
 
     def drafts(self) -> list[Path]:
         """Unfinished writes, in the folders that git or DVC would otherwise save them from."""
-        folders = (
-            "outputs",
-            "outputs/*",
-            "reports/*",
-            "data",
-            "data/*",
-            "registry/*",
-            "registry/*/*",
-            "registry/promotions/*/*",
-        )
+        folders = ("outputs", "outputs/*", "reports/*", "data", "data/*", "registry/**")
         return [draft for folder in folders for draft in self.root.glob(f"{folder}/.*.draft")]
 
     def studies(self) -> list[str]:

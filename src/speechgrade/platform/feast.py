@@ -97,9 +97,10 @@ class Store:
                 for batch in table.to_batches(WRITTEN_ROWS):
                     self._write(view, batch.to_pandas().to_dict("records"))
         # And once as the service reads it, which tries the encoding too.
+        online = Online(self.study.workspace)
         for version in tables.keys() - {PROFILES}:
             last = tables[version][-1:]
-            _, stored = Online(self.study.workspace).lookup(self.study, version, last["patient"].to_pylist())
+            _, stored = online.lookup(self.study, version, last["patient"].to_pylist())
             if not np.array_equal(stored, as_matrix(last["embedding"])):
                 raise IntegrityError(NOT_AS_WRITTEN)
 

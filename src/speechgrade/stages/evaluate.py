@@ -113,7 +113,7 @@ def _out_of_fold_effects(study: StudyPaths, model: Model, training: TrainingSet)
             lambda logits: softmax(logits / temperature),
             model.aggregation,
             blocks[own],
-            blocks[~own].mean(0),
+            blocks[~own].mean(0, np.float64).astype(np.float32),
             codes[own],
         )
 

@@ -18,6 +18,10 @@ from speechgrade.platform.feast import PROFILE_COLUMNS, PROFILES, TIME, Store
 from speechgrade.stages import regrading
 
 BEHIND = "Another clone has changed the patients in the shared online store, in a commit that this one lacks."
+REFUSAL = (
+    f"{BEHIND} Run `git pull` and `dvc pull`, then try again. If that clone's work is to be dropped, empty the store "
+    "instead."
+)
 
 
 def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
@@ -53,43 +57,44 @@ def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
         own = own.rename(columns={"speaker": "patient"}).merge(times)[["patient", "visit", TIME, *PROFILE_COLUMNS]]
         online[PROFILES] = pa.Table.from_pandas(own.astype(dict.fromkeys(PROFILE_COLUMNS, float)), preserve_index=False)
     write_record(study.online_notes, {"patients": warnings})
-    store, state = Store(study), file_digest(study.visits)
-    if not store.shared:
-        return store.materialise(online)
-    last = _writes(study)[-1:]
-    unchanged = [write["visits"] for write in last] == [state]
-    if unchanged and _is_behind(store):
+    store = Store(study)
+    if not store.shared or _claim(store):
+        store.materialise(online)
+    else:
         say(f"{BEHIND} It is left as it is.")
-        return store.declare(online)
-    require_turn(store)
-    if not unchanged:
-        last = [{"visits": state, "time": datetime.now(UTC).isoformat(timespec="seconds")}]
-        write_record(study.online_writes / f"{len(_writes(study)) + 1:05}-{short(digest(last[0]))}.json", last[0])
-    store.stamp = digest(last[0])
-    return store.materialise(online)
+        store.declare(online)
 
 
 def is_current(study: StudyPaths) -> bool:
     """Whether a shared store holds just what this clone would write."""
-    store = Store(study)
-    return [store.stamp] == [*map(digest, _writes(study)[-1:])] and store.is_whole()
+    store, writes = Store(study), read_records(study.online_writes)
+    return bool(writes) and store.stamp == digest(writes[-1]) and store.is_whole()
 
 
 def require_turn(store: Store) -> None:
-    if _is_behind(store):
-        raise IntegrityError(
-            f"{BEHIND} Run `git pull` and `dvc pull`, then try again. If that clone's work is to be dropped, empty the "
-            "store instead."
-        )
+    if store.shared and _is_behind(store, read_records(store.study.online_writes)):
+        raise IntegrityError(REFUSAL)
 
 
-def _is_behind(store: Store) -> bool:
+def _claim(store: Store) -> bool:
+    """Stamp a shared store as this clone's to write. One that is behind may not, and is refused if it has changes."""
+    study = store.study
+    writes, visits = read_records(study.online_writes), file_digest(study.visits)
+    changed = not writes or writes[-1]["visits"] != visits
+    if _is_behind(store, writes):
+        if changed:
+            raise IntegrityError(REFUSAL)
+        return False
+    if changed:
+        writes.append({"visits": visits, "time": datetime.now(UTC).isoformat(timespec="seconds")})
+        write_record(study.online_writes / f"{len(writes):05}-{short(digest(writes[-1]))}.json", writes[-1])
+    store.stamp = digest(writes[-1])
+    return True
+
+
+def _is_behind(store: Store, writes: list[Record]) -> bool:
     """Such a clone would put back earlier visits, and patients who have withdrawn since.
 
     So each change of a shared store's patients is a record, which travels by git, and the store has its hash.
     """
-    return store.shared and store.stamp not in (None, *map(digest, _writes(store.study)))
-
-
-def _writes(study: StudyPaths) -> list[Record]:
-    return read_records(study.online_writes)
+    return store.stamp not in (None, *map(digest, writes))
