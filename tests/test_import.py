@@ -45,6 +45,13 @@ def test_an_id_that_two_labels_folders_both_use_is_named(cli, tmp_path):
     assert "More than one label for 7. " in cli("import", "a", "--pattern", "{label}/{speaker}_{task}.wav")[1]
 
 
+def test_a_line_under_a_table_is_no_recording(cli, tmp_path):
+    (tmp_path / "own.csv").write_text("path,speaker,exclude\na.wav,P1,\n,P2,not recorded\nTotal: 1 recording,,\n")
+    status, _, errors = cli("import", "own.csv")
+    assert (status, errors.splitlines()[1:]) == (1, ["  row 4: speaker is empty."])
+    assert not (tmp_path / "manifest.csv").exists()
+
+
 def test_patterns(cli, imported, tmp_path):
     touch(tmp_path / "a", ["x/y/007/007_兔子 (1).WAV", "007/007_=a.wav", "007/008_a.wav", "P_1/P_1_a.wav"])
     table = imported("a", "--pattern", "**/{speaker}/{speaker}_{Task}.wav")

@@ -7,8 +7,7 @@ from typing import Literal
 import pandas as pd
 
 from speechgrade.core.errors import Fault, did_you_mean, name_rows, name_some
-from speechgrade.core.manifest import NO_ROWS, Manifest
-from speechgrade.core.recordings import blank_fault
+from speechgrade.core.manifest import NO_ROWS, Manifest, blank_fault
 from speechgrade.core.splits import SIDES
 from speechgrade.core.visits import filled_columns
 

@@ -12,12 +12,12 @@ from speechgrade.core.encoders.encoder import Encoder
 from speechgrade.core.errors import AudioError, DataError, Fault, ManifestError
 from speechgrade.core.files import Record
 from speechgrade.core.lock import ENCODER_FOLDER
-from speechgrade.core.manifest import Manifest
+from speechgrade.core.manifest import Manifest, blank_faults
 from speechgrade.core.model import Model
 from speechgrade.core.parallel import threaded_map
 from speechgrade.core.progress import progress
 from speechgrade.core.quality import flaws
-from speechgrade.core.recordings import SILENT, audio_cells, blank_faults, parse_segment, probe_of
+from speechgrade.core.recordings import SILENT, audio_cells, parse_segment, probe_of
 from speechgrade.core.visits import Visit, by_task, filled_columns, group_visits, identify, unused_task_notes
 
 

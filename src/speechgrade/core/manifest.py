@@ -45,12 +45,8 @@ def locate(manifest: Path, path: str) -> Path:
 
 def read_manifest(source: Path, reading: Reading | None = None) -> Manifest:
     reading = reading or Reading()
-    try:
-        table, decimal = read_sheet(source, Header(REQUIRED, reading.columns), reading.sheet)
-    except ManifestError as error:
-        unnamed = any(fault.message.startswith("there is no column") for fault in error.faults)
-        advice = "If yours has another name, give it: --column speaker=ID." * unnamed
-        raise ManifestError(source, error.faults, advice) from None
+    advice = "If yours has another name, give it: --column speaker=ID."
+    table, decimal = read_sheet(source, Header(REQUIRED, reading.columns, advice=advice), reading.sheet)
     notes: list[str] = []
     if reading.patients:
         table, notes = add_patients(table, source, reading)
@@ -59,6 +55,17 @@ def read_manifest(source: Path, reading: Reading | None = None) -> Manifest:
     if left_out.any():
         notes.append(f"The manifest excludes {count(int(left_out.sum()), 'recording')}.")
     return Manifest(source, table[~left_out], decimal, reading.dates, table[left_out], notes)
+
+
+def blank_faults(manifest: Manifest, columns: Sequence[str] = REQUIRED) -> list[Fault]:
+    table = manifest.table
+    if table.empty:
+        return [NO_ROWS]
+    return [blank_fault(row, name) for name in columns for row in table.index[table[name] == ""]]
+
+
+def blank_fault(row: int, column: str) -> Fault:
+    return Fault((row,), "empty", f"{column} is empty.")
 
 
 def is_excluded(table: pd.DataFrame) -> "pd.Series[bool]":

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from speechgrade.core.audio import WHOLE, Segment, Sound, Waveform
 from speechgrade.core.cache import Cache, Probe
 from speechgrade.core.errors import AudioError, DataError, Fault, ManifestError
 from speechgrade.core.files import digest, file_digest, signature
-from speechgrade.core.manifest import NO_ROWS, REQUIRED, Manifest
+from speechgrade.core.manifest import Manifest, blank_faults
 from speechgrade.core.parallel import threaded_map
 from speechgrade.core.progress import progress
 
@@ -135,17 +135,6 @@ def samples(recordings: Mapping[str, Recording], cache: Cache) -> dict[str, int]
     known = {key: probe.samples for key in recordings if (probe := cache.probe(key))}
     new = [key for key in recordings if key not in known]
     return known | dict(zip(new, threaded_map(lambda key: len(recordings[key].waveform()), new), strict=True))
-
-
-def blank_faults(manifest: Manifest, columns: Sequence[str] = REQUIRED) -> list[Fault]:
-    table = manifest.table
-    if table.empty:
-        return [NO_ROWS]
-    return [blank_fault(row, name) for name in columns for row in table.index[table[name] == ""]]
-
-
-def blank_fault(row: int, column: str) -> Fault:
-    return Fault((row,), "empty", f"{column} is empty.")
 
 
 def parse_segment(start: str, end: str, channel: str, decimal: str = ".") -> Segment:

@@ -33,6 +33,8 @@ class Header:
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each of our names, what the user's tables call it."""
     without: Sequence[str] = ()
+    advice: str = ""
+    """For when there is no such row."""
 
     def lacking(self, cells: Iterable[str]) -> list[str]:
         names = set(map(column_name, cells))
@@ -52,7 +54,7 @@ def read_sheet(source: Path, header: Header, sheet: str | None = None) -> tuple[
     """The rows, indexed by their number in the file, and the decimal mark. An empty cell is an empty string."""
     grid, decimal = _read_grid(source, header, sheet)
     if (top := header.find(grid)) is None:
-        raise ManifestError(source, [Fault((), "columns", _no_header(grid, header))])
+        raise ManifestError(source, [Fault((), "columns", _no_header(grid, header))], header.advice)
     names = [column_name(cell) for cell in grid[top]]
     while not names[-1]:
         names.pop()

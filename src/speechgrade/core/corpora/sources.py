@@ -11,8 +11,8 @@ from speechgrade.core.corpora.folders import from_pattern
 from speechgrade.core.corpora.kaldi import from_kaldi
 from speechgrade.core.corpora.layouts import LAYOUTS, from_layout
 from speechgrade.core.dates import parse_times
-from speechgrade.core.errors import DataError, UsageError, did_you_mean
-from speechgrade.core.manifest import add_patients, check_columns, column, read_manifest
+from speechgrade.core.errors import DataError, ManifestError, UsageError, did_you_mean
+from speechgrade.core.manifest import add_patients, blank_faults, check_columns, column, read_manifest
 from speechgrade.core.progress import say
 from speechgrade.core.reading import Reading
 from speechgrade.core.sheets import map_distinct
@@ -83,6 +83,8 @@ def as_manifest(table: pd.DataFrame, out: Path) -> pd.DataFrame:
 def _from_table(source: Path, reading: Reading) -> pd.DataFrame:
     """With its numbers and dates in one spelling."""
     manifest = read_manifest(source, reading)
+    if faults := blank_faults(manifest):
+        raise ManifestError(source, faults)
     for note in manifest.notes:
         say(note)
     table = pd.concat([manifest.table, manifest.excluded]).sort_index()
