@@ -51,6 +51,14 @@ def test_the_profile_is_the_literal_one(kind):
     assert found["consonant_mean"] == pytest.approx(np.mean([found[f"dprime_{name}"] for name in CONTRASTS[:5]]))
 
 
+@pytest.mark.parametrize("kind", ["means", "discriminant"])
+@pytest.mark.parametrize("tokens", [4, 20, 300])
+def test_leaving_a_speaker_out_is_never_having_heard_them(kind, tokens):
+    own, others = [speak(seed, 0.5)[1] for seed in (8, 9)], [speak(seed, 1, tokens=tokens)[1] for seed in range(2)]
+    found = ClassSums.of(own + others).directions(kind, without=own)
+    np.testing.assert_allclose(found, ClassSums.of(others).directions(kind), atol=1e-9)
+
+
 def test_too_few_tokens_give_nothing():
     directions = ClassSums.of([speak(0, 1)[1]]).directions("means")
     assert np.isnan(profile([speak(1, 1, tokens=12)[1]], directions)["consonant_mean"])

@@ -31,6 +31,7 @@ from speechgrade.core.sheets import map_distinct
 # With more unknown phones than this, the labels are probably in another alphabet.
 MOST_UNMATCHED = 0.2
 LEAST_REFERENCES = 2
+SUMMED_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -144,13 +145,15 @@ class _Language:
 
     def profiles(self, kind: Directions, fixed_count: int | None) -> list[Record]:
         own = {str(name): rows.index for name, rows in self.aligned[self.aligned["reference"]].groupby("patient")}
-        everyone = reduce(add, (ClassSums.of(self._tokens(rows)) for rows in own.values()))
+        every = [row for rows in own.values() for row in rows]
+        parts = (every[first : first + SUMMED_AT_ONCE] for first in range(0, len(every), SUMMED_AT_ONCE))
+        everyone = reduce(add, (ClassSums.of(self._tokens(rows)) for rows in parts))
         shared, results = everyone.directions(kind), list[Record]()
         for (patient, visit), rows in self.rows.groupby(["patient", "visit"], sort=False):
             directions = shared
             if str(patient) in own:
                 # A direction flatters the speakers whom it was fitted to.
-                directions = (everyone - ClassSums.of(self._tokens(own[str(patient)]))).directions(kind)
+                directions = everyone.directions(kind, without=self._tokens(own[str(patient)]))
             aligned, first = [row for row in rows.index if row in self.store.alignments], rows.iloc[0]
             spoken = [phone.ipa for row in aligned for phone in self.store.alignments[row].phones]
             nothing = dict.fromkeys([*FEATURES, "consonant_mean"], np.nan)

@@ -30,7 +30,7 @@ class Tokens:
 
 @dataclass(frozen=True)
 class ClassSums:
-    """All that the directions need of some speakers. One speaker's can be taken out of everyone's."""
+    """All that the directions need of some speakers."""
 
     counts: Floats
     """(2, contrasts): of the positive classes, then of the negative."""
@@ -40,7 +40,7 @@ class ClassSums:
     @classmethod
     def of(cls, recordings: Sequence[Tokens]) -> Self:
         vectors, sides = _joined(recordings)
-        members, hidden = np.stack([sides.T > 0, sides.T < 0]), vectors.shape[1]
+        members, hidden = _members(sides), vectors.shape[1]
         products = np.empty((*members.shape[:2], hidden, hidden))
         for place in np.ndindex(members.shape[:2]):
             own = vectors[members[place]]
@@ -50,23 +50,25 @@ class ClassSums:
     def __add__(self, other: "ClassSums") -> "ClassSums":
         return ClassSums(self.counts + other.counts, self.sums + other.sums, self.products + other.products)
 
-    def __sub__(self, other: "ClassSums") -> "ClassSums":
-        return ClassSums(self.counts - other.counts, self.sums - other.sums, self.products - other.products)
-
-    def directions(self, kind: Directions) -> Floats:
-        """A unit vector for each contrast, or NaN where a class has too few tokens.
+    def directions(self, kind: Directions, without: Sequence[Tokens] = ()) -> Floats:
+        """A unit vector for each contrast, or NaN where a class has too few tokens. `without` were among them.
 
         `means` points from the negative class's mean to the positive's. `discriminant` turns that away from whatever
         varies within the classes, such as the neighbouring phones, by their covariance shrunk halfway to a sphere.
         """
         found = np.full(self.sums.shape[1:], np.nan)
-        for contrast in np.flatnonzero((self.counts >= LEAST_TOKENS).all(0)):
-            counts = self.counts[:, contrast]
-            means = self.sums[:, contrast] / counts[:, None]
+        vectors, sides = _joined(without) if without else (found[:0], np.empty((0, len(found)), np.int8))
+        members = _members(sides)
+        left, sums = self.counts - members.sum(2), self.sums - members @ vectors
+        for contrast in np.flatnonzero((left >= LEAST_TOKENS).all(0)):
+            counts, own = left[:, contrast], members[:, contrast]
+            means = sums[:, contrast] / counts[:, None]
             if not (gap := means[0] - means[1]).any():
                 continue
             if kind == "discriminant":
-                spread = np.tensordot(1 / counts, self.products[:, contrast], 1) - means.T @ means
+                taken = np.vstack([means, *(vectors[own[side]] / np.sqrt(counts[side]) for side in (0, 1))])
+                spread = np.einsum("s,sij->ij", 1 / counts, self.products[:, contrast])
+                spread -= taken.T @ taken
                 spread[np.diag_indices_from(spread)] += spread.diagonal().mean() + 1e-12
                 gap = np.linalg.solve(spread, gap)
             found[contrast] = gap / np.linalg.norm(gap)
@@ -107,6 +109,11 @@ def d_prime(positive: Floats, negative: Floats, fixed_count: int | None = None) 
 def _joined(recordings: Sequence[Tokens]) -> tuple[Floats, NDArray[np.int8]]:
     vectors = np.concatenate([each.vectors for each in recordings], dtype=np.float64)
     return vectors, np.concatenate([each.sides for each in recordings])
+
+
+def _members(sides: NDArray[np.int8]) -> NDArray[np.bool_]:
+    """(2, contrasts, tokens)"""
+    return np.stack([sides.T > 0, sides.T < 0])
 
 
 def _mean(values: Floats) -> float:

@@ -102,6 +102,8 @@ class TokenStore:
 
     def fill(self) -> None:
         new = {key: row for row in self.alignments if self.cache.embedding(*(key := self._key(row))) is None}
+        if not new:
+            return
         sounds = waveforms(self.recordings[row] for row in new.values())
         means = self.encoder.interval_means(sounds, (self._spans(row) for row in new.values()))
         done = zip(new, progress(means, "Encoding", len(new), "recordings"), strict=True)
