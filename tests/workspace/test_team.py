@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +20,18 @@ from speechgrade.core.privacy import QUIET
 
 MISSING = [name for name in ("initdb", "postgres", "redis-server", "rclone") if not shutil.which(name)]
 STAMP = 1  # The one key in Redis that is not a patient.
+OVERTAKEN = """
+import sys
+from speechgrade.entry.cli import main
+from speechgrade.platform.feast import Store
+
+def overtaken(store, tables, write=Store.materialise):
+    store.stamp = "another clone's"
+    write(store, tables)
+
+Store.materialise = overtaken
+sys.exit(main(["stage", "register", "study"]))
+"""
 pytestmark = [pytest.mark.integration, pytest.mark.skipif(bool(MISSING), reason=f"not on the PATH: {MISSING}")]
 
 
@@ -128,6 +141,14 @@ def test_a_team_shares_its_registry_features_flows_and_data(team, new_study, cli
         second("git", "pull")
         second("dvc", "pull", "--force")
         second("speechgrade", "forget", "PLANTED005", "--yes")
+        assert online.dbsize() == 43 + STAMP
+
+        # A clone that is overtaken as it writes leaves none of its rows.
+        shutil.rmtree(second.root / ".speechgrade/feast/synced")
+        assert "at the same time" in second(sys.executable, "-c", OVERTAKEN, status=1).stderr
+        assert online.dbsize() == STAMP
+        online.flushall()
+        second("speechgrade", "stage", "register", "study")
         assert online.dbsize() == 43 + STAMP
         team.redis.__exit__()
         assert service.post("/grade/patient", json={"patient": "PLANTED006"}).status_code == 503

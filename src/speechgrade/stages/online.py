@@ -22,6 +22,10 @@ REFUSAL = (
     f"{BEHIND} Run `git pull` and `dvc pull`, then try again. If that clone's work is to be dropped, empty the store "
     "instead."
 )
+COLLISION = (
+    "Another clone wrote to the shared online store at the same time, so this one has emptied it of the study's "
+    "patients. Run `dvc repro` in the other clone to put them back, then pull from it."
+)
 
 
 def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
@@ -58,8 +62,16 @@ def sync(study: StudyPaths, folders: Sequence[Path]) -> None:
         online[PROFILES] = pa.Table.from_pandas(own.astype(dict.fromkeys(PROFILE_COLUMNS, float)), preserve_index=False)
     write_record(study.online_notes, {"patients": warnings})
     store = Store(study)
-    if not store.shared or _claim(store):
+    if not store.shared:
         store.materialise(online)
+    elif stamp := _claim(store):
+        try:
+            store.materialise(online)
+        finally:
+            if store.stamp != stamp:
+                # These rows may lie over the other's. No patient online is safer than an outdated one.
+                store.materialise({})
+                raise IntegrityError(COLLISION)
     else:
         say(f"{BEHIND} It is left as it is.")
         store.declare(online)
@@ -76,7 +88,7 @@ def require_turn(store: Store) -> None:
         raise IntegrityError(REFUSAL)
 
 
-def _claim(store: Store) -> bool:
+def _claim(store: Store) -> str | None:
     """Stamp a shared store as this clone's to write. One that is behind may not, and is refused if it has changes."""
     study = store.study
     writes, visits = read_records(study.online_writes), file_digest(study.visits)
@@ -84,12 +96,12 @@ def _claim(store: Store) -> bool:
     if _is_behind(store, writes):
         if changed:
             raise IntegrityError(REFUSAL)
-        return False
+        return None
     if changed:
         writes.append({"visits": visits, "time": datetime.now(UTC).isoformat(timespec="seconds")})
         write_record(study.online_writes / f"{len(writes):05}-{short(digest(writes[-1]))}.json", writes[-1])
-    store.stamp = digest(writes[-1])
-    return True
+    store.stamp = stamp = digest(writes[-1])
+    return stamp
 
 
 def _is_behind(store: Store, writes: list[Record]) -> bool:
