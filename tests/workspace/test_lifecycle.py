@@ -152,9 +152,29 @@ def test_git_pull_without_dvc_pull_loses_no_withdrawal(copy, tmp_path):
     copy("git", "pull", colleague.root)
     assert "dvc pull" in copy("dvc", "repro", status=255).stderr
     assert "dvc pull" in copy("speechgrade", "promote", status=1).stderr
+    copy("dvc", "fetch", "data.dvc")
+    assert "dvc pull" in copy("speechgrade", "promote", status=1).stderr
     copy("dvc", "pull", "data.dvc")
     assert "of 36 patients" in copy("dvc", "repro", "split@study").stderr
     assert copy("git", "status", "--short", "data.dvc").stdout == ""
+    copy("git", "checkout", "HEAD~1", "--", "data.dvc")
+    copy("dvc", "checkout", "data.dvc")
+    assert not list(copy.root.glob("data/withdrawn/*"))
+    assert "of 36 patients" in copy("speechgrade", "stage", "validate", "study").stderr
+
+
+def test_git_checkout_needs_dvc_checkout_and_later_edits_are_kept(copy):
+    copy("dvc", "remote", "remove", "store")
+    for text in ("first", "second"):
+        (copy.root / "data/notes.txt").write_text(text)
+        copy("speechgrade", "stage", "split", "study")
+        copy.commit()
+    copy("git", "checkout", "HEAD~1")
+    assert "dvc checkout" in copy("speechgrade", "stage", "split", "study", status=1).stderr
+    copy("dvc", "checkout", "data.dvc")
+    (copy.root / "data/notes.txt").write_text("third")
+    copy("speechgrade", "stage", "split", "study")
+    assert (copy.root / "data/notes.txt").read_text() == "third"
 
 
 def test_the_stores_are_rebuilt_from_outputs_and_records(study, copy, clinic):

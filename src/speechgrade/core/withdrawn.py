@@ -21,6 +21,13 @@ def withdraw(workspace: Workspace, patient: str) -> None:
         write_record(folder / _file(patient), {})
 
 
+def mirror(workspace: Workspace) -> None:
+    """Those that came from a colleague, by `dvc pull`."""
+    tracked, local = workspace.withdrawn
+    for path in tracked.glob("*.json"):
+        write_record(local / path.name, {})
+
+
 def is_withdrawn(workspace: Workspace, patient: str) -> bool:
     return any((folder / _file(patient)).exists() for folder in workspace.withdrawn)
 

@@ -115,19 +115,23 @@ def track(workspace: Workspace, folder: Path) -> None:
 
 
 def require_pulled(workspace: Workspace) -> None:
-    """After `git pull` alone, the tracked folders lack a colleague's withdrawals, sides and champions.
+    """After `git pull` or `git checkout` alone, the tracked folders lack others' withdrawals, sides and champions.
 
     A run would use a patient who has withdrawn, and then save the older folders over theirs.
     """
     for folder in (workspace.data, workspace.champions):
         named, memo = _listing(folder), _memo(workspace, folder)
-        if named in (None, read_record_or_empty(memo).get("listing")):
+        if named in (None, known := read_record_or_empty(memo).get("listing")):
             continue
-        if remotes(workspace) and named not in _stored(workspace):
+        stored, shared = _stored(workspace), bool(remotes(workspace))
+        before, after = (_listed(stored[name]) if name in stored else {} for name in (known, named))
+        # The user may have edited the folder since. So it is behind only where a file that was to change has not.
+        changed = (path for path in {*before, *after} if before.get(path) != after.get(path))
+        if any(_is_still(folder / path, before.get(path)) for path in changed) if named in stored else shared:
             pointer = folder.with_suffix(".dvc").relative_to(workspace.root)
             raise DataError(
-                f"The files that {pointer} names have not been fetched. Run `dvc pull`. If they were never pushed and "
-                f"this clone's are to stand, delete {pointer}."
+                f"{pointer} names other files than its folder has. Run `dvc {'pull' if shared else 'checkout'}`. "
+                f"If the folder is to stand as it is, delete {pointer}."
             )
         write_record(memo, {"listing": named})
 
@@ -178,6 +182,20 @@ def _listing(folder: Path) -> str | None:
     return found[1] if found else None
 
 
+def _listed(listing: Path) -> dict[str, str]:
+    """The hash of each file of a folder, by its path there."""
+    return {file["relpath"]: file["md5"] for file in json.loads(listing.read_bytes())}
+
+
+def _is_still(path: Path, md5: str | None) -> bool:
+    """None is a file that was not there."""
+    if not md5 or not path.is_file():
+        return not md5 and not path.exists()
+    from dvc_data.hashfile.hash import file_md5
+
+    return bool(file_md5(str(path)) == md5)
+
+
 def _stored(workspace: Workspace) -> dict[str, Path]:
     with _repo(workspace) as repo:
         return {path.parent.name + path.name: path for path in files_under(Path(repo.cache.local.path))}
@@ -185,10 +203,8 @@ def _stored(workspace: Workspace) -> dict[str, Path]:
 
 def _needing(workspace: Workspace, names: Collection[str]) -> set[str]:
     """These objects, and the listings of the folders that have one of them."""
-    listings = {
-        name: json.loads(path.read_bytes()) for name, path in _stored(workspace).items() if name.endswith(".dir")
-    }
-    return {*names, *(name for name, files in listings.items() if any(file["md5"] in names for file in files))}
+    listings = {name: _listed(path) for name, path in _stored(workspace).items() if name.endswith(".dir")}
+    return {*names, *(name for name, files in listings.items() if any(md5 in names for md5 in files.values()))}
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def _scan(study: StudyPaths) -> Record:
     from speechgrade.core.audio import MAX_BYTES
     from speechgrade.core.cache import Cache
     from speechgrade.core.contrastive.settings import ContrastiveStudy, read_study
-    from speechgrade.core.withdrawn import study_manifest
+    from speechgrade.core.withdrawn import mirror, study_manifest
 
     watched: dict[str, str] = {}
 
@@ -37,6 +37,7 @@ def _scan(study: StudyPaths) -> Record:
         """Before each file is read, so that a change made meanwhile is seen next time."""
         watched.update({str(path): signature(path) for path in paths})
 
+    mirror(study.workspace)
     watch(study.workspace.code, study.settings, study.source, *study.workspace.withdrawn, source := study.manifest())
     encoders = (settings := read_study(study.settings)).encoders
     folders = {encoder.name: study.workspace.root / Path(encoder.source).expanduser() for encoder in encoders}
