@@ -155,6 +155,17 @@ def test_the_number_of_cores_changes_nothing(real):
     np.testing.assert_array_equal(more[:, 0], real[1].embed(waveforms)[:, 2])
 
 
+def test_a_programs_wish_for_rougher_products_changes_nothing(tmp_path):
+    folder = save_encoder(random_model("hubert", hidden_size=256), tmp_path)
+    expected = Encoder(folder).embed([noise(32_000)])
+    try:
+        torch.set_float32_matmul_precision("medium")
+        np.testing.assert_array_equal(Encoder(folder).embed([noise(32_000)]), expected)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 @pytest.mark.parametrize("normalise", [True, False])
 def test_a_quiet_clip_with_an_offset_follows_the_checkpoints_preprocessor(tmp_path, normalise):
     model, waveform = random_model("wav2vec2", **LARGE), noise(8000) / 100 + 0.05

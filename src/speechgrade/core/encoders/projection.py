@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from speechgrade.core.arithmetic import full_precision
 from speechgrade.core.encoders.checkpoint import Checkpoint
 from speechgrade.core.encoders.pooling import Array, Statistics
 from speechgrade.core.encoders.weights import Weights
@@ -38,4 +39,5 @@ class Projected(Statistics):
 
     def join(self, parts: Sequence[tuple[int, Array]]) -> Array:
         means = np.split(super().join(parts), 2, axis=1)[0]
-        return project(torch.from_numpy(means), self.weights).numpy()
+        with full_precision():
+            return project(torch.from_numpy(means), self.weights).numpy()

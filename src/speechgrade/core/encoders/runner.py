@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from speechgrade.core.arithmetic import full_precision
 from speechgrade.core.audio import Waveform
 from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.geometry import Geometry
@@ -76,7 +76,7 @@ class Runner:
         # A pack that was planned before memory ran short is halved without being tried.
         if frames - pack[-1].frames <= self.pack_frames:
             try:
-                with torch.inference_mode(), self._full_precision():
+                with torch.inference_mode(), full_precision():
                     parts = pooling.reduce(self.network([window.samples for window in pack]))
                 return {window.place: (window.recording, part) for window, part in zip(pack, parts, strict=True)}
             except torch.OutOfMemoryError:
@@ -86,12 +86,6 @@ class Runner:
         # Outside the handler, whose traceback would keep the failed pack's tensors alive.
         middle = len(pack) // 2
         return self._compute(pack[:middle], pooling) | self._compute(pack[middle:], pooling)
-
-    def _full_precision(self) -> AbstractContextManager[object]:
-        # cuDNN rounds float32 convolutions to 10 bits unless it is told not to.
-        if self.device.type == "cuda":
-            return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-        return nullcontext()
 
 
 def _take(windows: Iterator[Window], frames: float) -> list[Window]:

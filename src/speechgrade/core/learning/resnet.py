@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_model, save_model
 from torch import Tensor, nn
 
+from speechgrade.core.arithmetic import full_precision
 from speechgrade.core.encoders.logmel import BANDS
 from speechgrade.core.encoders.pooling import Array
 from speechgrade.core.learning.families import SEED
@@ -105,6 +106,6 @@ def _stretch(spectrogram: Array, start: int | np.integer[Any]) -> Array:
 
 @contextmanager
 def _repeatable() -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+    with torch.random.fork_rng(devices=[]), full_precision():
         torch.default_generator.manual_seed(SEED)
         yield

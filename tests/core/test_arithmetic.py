@@ -1,0 +1,12 @@
+from torch.backends import cudnn
+
+from speechgrade.core.arithmetic import full_precision
+
+
+def test_full_precision_lasts_until_the_last_user_goes_and_then_the_settings_return():
+    first, second = full_precision(), full_precision()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert (cudnn.conv.fp32_precision, cudnn.deterministic) == ("ieee", True)
+    assert (cudnn.conv.fp32_precision, cudnn.deterministic) == ("tf32", False)
