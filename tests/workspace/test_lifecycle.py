@@ -81,6 +81,7 @@ def test_a_growing_study_through_a_failed_gate_a_clone_and_a_checkout(study, cop
     assert copy.registry()["aliases"] == {"champion": 1}
 
 
+@pytest.mark.integration
 def test_retraining_from_nothing_gives_the_same_lock_and_spends_no_look(study, copy):
     shutil.rmtree(copy.root / ".speechgrade/cache")
     assert "Embedded 72 recordings" in copy("dvc", "repro", "--force").stderr
@@ -101,6 +102,7 @@ def test_held_out_labels_choose_nothing(study, copy, clinic):
     assert (registry["aliases"], len(registry["runs"]), len(copy.looks())) == ({"champion": 1}, 2, 2)
 
 
+@pytest.mark.integration
 def test_the_papers_recipe_by_plain_dvc_repro_is_registered_but_not_promoted(copy):
     copy.edit("pipelines/study.yaml", "layers: alternate", "layers: final")
     assert "Embedded 0 recordings" in copy("dvc", "repro").stderr
@@ -130,6 +132,7 @@ def test_a_second_run_says_who_holds_the_workspace(copy):
     assert (copy.root / "outputs/code.json").exists()
 
 
+@pytest.mark.integration
 def test_a_clone_that_is_behind_does_not_demote_a_shared_champion(study, copy, tmp_path):
     shared = study.environment | {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/.speechgrade/mlflow/mlflow.db"}
     (tmp_path / ".speechgrade/mlflow").mkdir(parents=True)
@@ -141,6 +144,7 @@ def test_a_clone_that_is_behind_does_not_demote_a_shared_champion(study, copy, t
     assert copy.at(tmp_path).registry()["aliases"]["champion"] == 1
 
 
+@pytest.mark.integration
 def test_git_pull_without_dvc_pull_loses_no_withdrawal(copy, tmp_path):
     copy("dvc", "remote", "modify", "store", "url", tmp_path / "remote")
     copy.commit()
@@ -177,6 +181,7 @@ def test_git_checkout_needs_dvc_checkout_and_later_edits_are_kept(copy):
     assert (copy.root / "data/notes.txt").read_text() == "third"
 
 
+@pytest.mark.integration
 def test_the_stores_are_rebuilt_from_outputs_and_records(study, copy, clinic):
     copy("dvc", "repro")
     for name in ("mlflow/mlflow.db", "feast/online.db"):

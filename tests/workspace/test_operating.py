@@ -42,6 +42,7 @@ def test_monitoring_flags_a_changed_microphone_and_a_fall_in_accuracy_and_nothin
     assert "PLANTED" not in (copy.root / "reports/study/monitoring/study.json").read_text()
 
 
+@pytest.mark.integration
 def test_forget_leaves_no_trace_and_keeps_everyone_else(copy, clinic):
     from speechgrade.core.uploads import Upload, keep
     from speechgrade.core.workspace import Workspace

@@ -1,10 +1,12 @@
 """From a clinic's own spreadsheets to a report whose flow table accounts for everything."""
 
 import pandas as pd
+import pytest
 import soundfile
 from helpers import LABELS, make_patients, read_rows
 
 
+@pytest.mark.integration
 def test_a_workbook_with_exclusions_flaws_pseudo_labels_and_a_zero_shot_corpus(terminal, tmp_path):
     rows = pd.DataFrame(make_patients(tmp_path, range(33)))
     number = rows["speaker"].str[-2:].astype(int)
