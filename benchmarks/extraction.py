@@ -71,8 +71,8 @@ def recordings(real: bool) -> dict[str, list[np.ndarray]]:
         sentences = sorted(data("learner-sentences").rglob("*.opus"))[2::5]
         return {"words": [*map(audio.load, words)], "sentences": [*map(audio.load, sentences)]}
     rng = np.random.default_rng(0)
-    lengths = {"words": rng.integers(3000, 11_000, 4000), "sentences": rng.integers(35_000, 100_000, 1000)}
-    share = 1 if DEVICE == "cuda" else 16
+    lengths = {"words": rng.integers(3000, 11_000, 2000), "sentences": rng.integers(35_000, 100_000, 500)}
+    share = 1 if DEVICE == "cuda" else 8
     return {name: [rng.normal(0, 0.1, n).astype(np.float32) for n in each[::share]] for name, each in lengths.items()}
 
 

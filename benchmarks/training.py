@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 from common import ENCODER, data, header, row
-from transformers import AutoFeatureExtractor, AutoModel, logging
+from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor, logging
 
 from speechgrade import Encoder
 from speechgrade.core import audio
@@ -26,6 +26,8 @@ from speechgrade.core.encoders.tuning import Tuning
 from speechgrade.core.files import file_digest
 from speechgrade.core.recordings import Recording
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 def sentences(count: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """To train and to validate. Half are called another language, so that every stage runs."""
@@ -36,26 +38,26 @@ def sentences(count: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows[:count], rows[count:]
 
 
-def ours(train: pd.DataFrame, validation: pd.DataFrame, recipe: Recipe) -> None:
+def ours(encoder: str, train: pd.DataFrame, validation: pd.DataFrame, recipe: Recipe) -> None:
     """From the files, with an empty cache."""
     rows = pd.concat([train, validation])
     recordings = {key: Recording(path, key) for key, path in zip(rows["audio"], rows["path"], strict=True)}
     with TemporaryDirectory() as scratch, redirect_stderr(StringIO()):
-        frames = FrameStore(Encoder(ENCODER, 8), recordings, Path(scratch, "frames"))
+        frames = FrameStore(Encoder(encoder, 8), recordings, Path(scratch, "frames"))
         frames.fill({key: len(each.waveform()) for key, each in recordings.items()}, 1e10)
-        tuning = Tuning.of(ENCODER, None, frames.encoder.checkpoint.fingerprint, {})
+        tuning = Tuning.of(encoder, None, frames.encoder.checkpoint.fingerprint, {})
         first = Job("1", Path(scratch, "1"), None, STAGES[:1], 0, _binary(train), _binary(validation), tuning)
         second = Job("2", Path(scratch, "2"), first.folder, STAGES[1:], 0, train, validation, tuning)
         launch.train([first, second], frames, recipe, Resources())
 
 
-def plain(train: pd.DataFrame, validation: pd.DataFrame, recipe: Recipe) -> None:
+def plain(encoder: str, train: pd.DataFrame, validation: pd.DataFrame, recipe: Recipe) -> None:
     """It too decodes each file once, takes no gradients in the frozen layers, and stops on the same probe."""
-    model = AutoModel.from_pretrained(ENCODER, layerdrop=0, mask_time_prob=0).requires_grad_(False)
-    model.freeze_feature_encoder()
-    prepare, linear = AutoFeatureExtractor.from_pretrained(ENCODER), torch.nn.Linear
+    model = AutoModel.from_pretrained(encoder, layerdrop=0, mask_time_prob=0).to(DEVICE).requires_grad_(False)
+    model.feature_extractor._freeze_parameters()
+    prepare, linear = Wav2Vec2FeatureExtractor(), torch.nn.Linear
     head = torch.nn.Sequential(linear(768, 512), torch.nn.GELU(), torch.nn.Dropout(0.1), linear(512, 256))
-    trained = torch.nn.ModuleList([model.encoder.layers[-4:], head]).requires_grad_(True)
+    trained = torch.nn.ModuleList([model.encoder.layers[-4:], head]).to(DEVICE).requires_grad_(True)
     sounds = {path: audio.load(path) for path in [*train["path"], *validation["path"]]}
     model.eval()
 
@@ -66,8 +68,8 @@ def plain(train: pd.DataFrame, validation: pd.DataFrame, recipe: Recipe) -> None
             padding=True,
             return_attention_mask=True,
             return_tensors="pt",
-        )
-        with torch.autocast("cpu", enabled=recipe.precision == "mixed"):
+        ).to(DEVICE)
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=recipe.precision == "mixed"):
             states = model(**batch).last_hidden_state.float()
         mask = model._get_feature_vector_attention_mask(states.shape[1], batch.attention_mask)[..., None]
         return torch.nn.functional.normalize(head((states * mask).sum(1) / mask.sum(1)))
@@ -75,7 +77,7 @@ def plain(train: pd.DataFrame, validation: pd.DataFrame, recipe: Recipe) -> None
     @torch.no_grad()
     def embed_all(rows: pd.DataFrame) -> np.ndarray:
         size = recipe.batch_size
-        return torch.cat([embed(rows[first : first + size]) for first in range(0, len(rows), size)]).numpy()
+        return torch.cat([embed(rows[first : first + size]) for first in range(0, len(rows), size)]).cpu().numpy()
 
     for number, stage in enumerate(STAGES):
         own, optimiser = train if number else _binary(train), torch.optim.AdamW(trained.parameters(), 1e-4)
@@ -83,7 +85,8 @@ def plain(train: pd.DataFrame, validation: pd.DataFrame, recipe: Recipe) -> None
         for epoch in range(recipe.epochs):
             trained.train()
             for places in sampling.epoch(stage, own, recipe.batch_size, np.random.default_rng([0, number, epoch])):
-                LOSSES[stage](embed(own.iloc[places]), Batch(*torch.from_numpy(codes[:, places])), recipe).backward()
+                batch = Batch(*torch.from_numpy(codes[:, places]).to(DEVICE))
+                LOSSES[stage](embed(own.iloc[places]), batch, recipe).backward()
                 optimiser.step()
                 optimiser.zero_grad()
             trained.eval()
@@ -99,20 +102,27 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, default=32)
     parser.add_argument("--epochs", type=int, default=1, help="of each of the four stages")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--random", metavar="TYPE", help="random weights of hubert, wavlm...")
     arguments = parser.parse_args()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     train, validation = sentences(arguments.sentences, arguments.seed)
 
-    def timed(way: Callable[..., None], precision: str) -> float:
-        started = time.perf_counter()
-        way(train, validation, Recipe(batch_size=16, epochs=arguments.epochs, patience=9, precision=precision))
+    def timed(way: Callable[..., None], encoder: str, precision: str) -> float:
+        recipe, started = (
+            Recipe(batch_size=16, epochs=arguments.epochs, patience=9, precision=precision),
+            time.perf_counter(),
+        )
+        way(encoder, train, validation, recipe)
         return time.perf_counter() - started
 
-    header("Precision", "speechgrade, s", "Plain loop, s", "Ratio")
-    for precision in ("mixed", "float32"):
-        own, other = timed(ours, precision), timed(plain, precision)
-        row(precision, f"{own:.0f}", f"{other:.0f}", f"{other / own:.1f}x")
+    with TemporaryDirectory() as scratch:
+        if arguments.random:
+            AutoModel.from_config(AutoConfig.for_model(arguments.random)).save_pretrained(scratch)
+        header("Precision", "speechgrade, s", "Plain loop, s", "Ratio")
+        for precision in ("mixed", "float32"):
+            own, other = (timed(way, scratch if arguments.random else ENCODER, precision) for way in (ours, plain))
+            row(precision, f"{own:.1f}", f"{other:.1f}", f"{other / own:.1f}x")
 
 
 if __name__ == "__main__":

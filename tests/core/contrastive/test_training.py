@@ -72,7 +72,8 @@ def distance(first, second):
 )
 def test_gradients_equal_those_of_transformers(kind, settings, rows, tmp_path, monkeypatch):
     # Several packs, of which the first ones are computed twice.
-    monkeypatch.setattr(network, "CPU_FRAMES", (30, 60))
+    for name in ("CPU_FRAMES", "GPU_FRAMES"):
+        monkeypatch.setattr(network, name, (30, 60))
     model, rows = random_model(kind, **settings), rows[:12]
     frames, _ = store(save_encoder(model, tmp_path / "base"), rows, tmp_path)
     trainer = training.Trainer(frames.encoder.checkpoint, Recipe(**RECIPE, dropout=False), frames.get)
@@ -102,7 +103,7 @@ def test_gradients_equal_those_of_transformers(kind, settings, rows, tmp_path, m
     assert loss == pytest.approx(expected.item(), rel=1e-4)
     largest = max(theirs[name].grad.norm() for name in ours)
     for name, value in ours.items():
-        assert (value.grad - theirs[name].grad).norm() <= 1e-3 * theirs[name].grad.norm() + 1e-6 * largest, name
+        assert (value.grad.cpu() - theirs[name].grad).norm() <= 1e-3 * theirs[name].grad.norm() + 1e-6 * largest, name
 
 
 def test_a_job_that_was_cut_short_or_had_no_cache_ends_with_the_same_weights(
@@ -139,6 +140,7 @@ def test_a_stage_stops_early_and_keeps_its_best_epoch(tiny_encoder, rows, tmp_pa
     assert all(value.equal(weights[9][name]) for name, value in load_file(job.folder / FILE).items())
 
 
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="each process takes a GPU")
 def test_two_processes_train_as_one_does(tiny_encoder, rows, tmp_path):
     frames, _ = store(tiny_encoder, rows, tmp_path)
     one, two = (train(frames, rows, tmp_path / str(n), n, dropout=False, batch_size=9, epochs=1) for n in (1, 2))

@@ -16,7 +16,9 @@ from speechgrade.core import audio
 from speechgrade.core.encoders import packed
 from speechgrade.core.encoders.checkpoint import find_checkpoint
 from speechgrade.core.encoders.crew import Crew
-from speechgrade.core.encoders.kernels import Hardware
+from speechgrade.core.encoders.kernels import Hardware, convolution
+from speechgrade.core.encoders.layout import Layout
+from speechgrade.core.encoders.runner import GPU_PACK_FRAMES
 from speechgrade.core.errors import AudioError, DataError, EncoderError, UsageError
 
 LARGE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
@@ -128,6 +130,37 @@ def test_half_precision_as_on_a_gpu_and_every_tensor_on_the_device(tmp_path, nam
     for found, shape, waveform in zip(computed, shapes, waveforms, strict=True):
         assert relative_error(found.numpy(), reference_frames(model, waveform, normalise=False)[-1]) < 0.02
         assert (shape.is_meta, shape.shape) == (True, found.shape)
+
+
+@given(st.integers(1, 40), st.integers(1, 3), st.integers(1, 3), st.integers(0, 20), st.booleans())
+def test_a_convolution_of_patches_is_that_convolution(width, stride, groups, longer, biased):
+    torch.manual_seed(0)
+    weight, x = torch.randn(2 * groups, 3, width), torch.randn(2, width + longer, 3 * groups)
+    bias, hardware = torch.randn(2 * groups) if biased else None, Hardware(x.device, torch.float32, False, True)
+    found = convolution(weight, bias, hardware, gelu=False, stride=stride, groups=groups)(x)
+    torch.testing.assert_close(found, torch.conv1d(x.mT, weight, bias, stride, groups=groups).mT, atol=1e-4, rtol=0)
+
+
+@given(st.lists(st.integers(2, 70) | st.integers(2, 1500), min_size=1, max_size=30))
+def test_a_gpu_pads_no_word_to_the_length_of_a_passage(lengths):
+    layout, seen = Layout(lengths, Hardware(torch.device("cpu"), torch.float32, False, True), Crew(1)), []
+    x = layout.fill(torch.arange(1.0, layout.frames + 1)[:, None])
+    assert layout.apart(lambda batch, real: seen.append(real) or batch * real[..., None], x).equal(x)
+    assert all(real.shape[1] < max(64, 2 * real.sum(1).min()) for real in seen)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_that_runs_out_of_memory_gives_the_same(tmp_path):
+    folder = save_encoder(random_model("wavlm"), tmp_path)
+    waveforms = [noise(100_000 + size, size) for size in range(200)]
+    expected, encoder = Encoder(folder).embed(waveforms), Encoder(folder)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2e8) / torch.cuda.mem_get_info()[1])
+    try:
+        assert relative_error(encoder.embed(waveforms), expected) < 1e-4
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert encoder._runner.pack_frames < GPU_PACK_FRAMES
 
 
 def test_an_encoder_in_use_can_be_sent_to_another_process(tiny_encoder):

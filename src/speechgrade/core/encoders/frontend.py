@@ -17,7 +17,7 @@ from torch import Tensor
 from speechgrade.core.audio import Waveform
 from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.geometry import Geometry
-from speechgrade.core.encoders.kernels import Conv, Hardware, Norm
+from speechgrade.core.encoders.kernels import Hardware, Norm, convolution
 from speechgrade.core.encoders.layout import ROW_STEP
 from speechgrade.core.encoders.weights import Weights
 
@@ -49,7 +49,7 @@ class Frontend:
             # Each convolution adds as much rounding as the one before it, at half the work or less.
             small = math.prod(strides[index + 1 :]) <= 4
             weight, on = weights[f"{names[index]}.conv.weight"], hardware.full if small else hardware
-            self.convs.append(Conv(weight, biases[index], on, gelu=grouped, stride=strides[index]))
+            self.convs.append(convolution(weight, biases[index], on, gelu=grouped, stride=strides[index]))
 
     def __call__(self, waveforms: Sequence[Waveform], crew: Crew) -> Tensor:
         """The frames of every recording, one after another."""

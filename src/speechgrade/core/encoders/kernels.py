@@ -5,6 +5,7 @@ On x86 these call oneDNN, which fuses the activation and, on AMD, is twice as fa
 
 import math
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -25,7 +26,7 @@ class Hardware:
     """Of the large products. Residuals, norms and the first convolution are always float32."""
     onednn: bool
     padded: bool
-    """Whether steps that see one recording at a time run as one masked batch, as a GPU needs, or in a loop."""
+    """Whether the work is laid out for a GPU: masked batches in place of loops, and convolutions as products."""
 
     @property
     def full(self) -> "Hardware":
@@ -67,24 +68,22 @@ class Linear:
         return F.gelu(y) if self.gelu else y
 
 
-class Conv:
-    """A convolution over time with no padding, of (batch, frames, channels)."""
+def convolution(
+    weight: Tensor, bias: Tensor | None, hardware: Hardware, *, gelu: bool, stride: int = 1, groups: int = 1
+) -> Callable[[Tensor], Tensor]:
+    """Over time, with no padding, of (batch, frames, channels)."""
+    bias = None if bias is None else bias.to(hardware.device, hardware.dtype)
+    return (PatchConv if hardware.padded else Conv)(weight, bias, hardware, gelu, stride, groups)
 
+
+class Conv:
     def __init__(
-        self,
-        weight: Tensor,
-        bias: Tensor | None,
-        hardware: Hardware,
-        *,
-        gelu: bool,
-        stride: int = 1,
-        groups: int = 1,
+        self, weight: Tensor, bias: Tensor | None, hardware: Hardware, gelu: bool, stride: int, groups: int
     ) -> None:
         self.dtype, self.onednn, self.gelu = hardware.dtype, hardware.onednn, gelu
-        self.stride, self.groups = [1, stride], groups
+        self.bias, self.stride, self.groups = bias, [1, stride], groups
         # As an image one pixel high: only 2-D convolutions keep channels last.
         self.weight = weight[:, :, None].to(hardware.device, self.dtype, memory_format=torch.channels_last)
-        self.bias = None if bias is None else bias.to(hardware.device, self.dtype)
         if self.onednn:
             self.weight = torch.ops.mkldnn._reorder_convolution_weight(
                 self.weight, [0, 0], self.stride, [1, 1], groups, [1, weight.shape[1] * groups, 1, 256]
@@ -100,6 +99,35 @@ class Conv:
             y = F.conv2d(image, self.weight, self.bias, self.stride, groups=self.groups)
             y = F.gelu(y) if self.gelu else y
         return y.permute(0, 2, 3, 1)[:, 0]
+
+
+class PatchConv:
+    """As one product with patches of frames. cuDNN plans anew for each length, and is slow on groups."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, hardware: Hardware, gelu: bool, stride: int, groups: int
+    ) -> None:
+        self.bias, self.gelu, self.stride, self.width = bias, gelu, stride, weight.shape[2]
+        # A wide kernel's patches overlap almost wholly, so each is made a little wider and serves several frames.
+        self.served = min(max(self.width // 4, 1), 8)
+        extra = (self.served - 1) * stride
+        weight = weight.to(hardware.device, hardware.dtype).unflatten(0, (groups, -1))
+        shifted = torch.stack([F.pad(weight, (shift, extra - shift)) for shift in range(0, extra + 1, stride)])
+        # (groups, patch frames x inputs, served frames x outputs)
+        self.weight = shifted.permute(1, 4, 3, 0, 2).flatten(3).flatten(1, 2).contiguous()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        frames, groups = (x.shape[1] - self.width) // self.stride + 1, len(self.weight)
+        x = x.to(self.weight.dtype)
+        if spare := -frames % self.served:
+            x = F.pad(x, (0, 0, 0, spare * self.stride))
+        step = self.served * self.stride
+        grouped = x.unflatten(2, (groups, -1)).permute(2, 0, 1, 3).contiguous()
+        patches = grouped.unfold(2, self.width + step - self.stride, step).mT.flatten(3).flatten(1, 2)
+        y = torch.bmm(patches, self.weight).view(groups, len(x), frames + spare, -1)
+        y = y[:, :, :frames].permute(1, 2, 0, 3).flatten(2)
+        y = y if self.bias is None else y + self.bias
+        return F.gelu(y) if self.gelu else y
 
 
 class Norm:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import groupby
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,8 @@ from speechgrade.core.encoders.kernels import Hardware
 # Takes (recordings, frames, channels), and which frames are real, or None if all are.
 Step = Callable[[Tensor, Tensor | None], Tensor]
 ROW_STEP = 6
+# Recordings of under twice as many frames share a batch, since their padding costs less than another batch would.
+SHORT = 32
 
 
 class Layout:
@@ -40,15 +43,20 @@ class Layout:
     def apart(self, step: Step, x: Tensor) -> Tensor:
         """Apply a step that mixes frames, so that no recording sees another."""
         if self.hardware.padded:
-            gather, real, scatter = self._padding
-            return self.fill(step(x[gather], real).flatten(0, 1)[scatter])
-        parts = [step(part[None], None)[0] for part in self.split(x)]
+            parts = [step(x[gather], real).flatten(0, 1)[scatter] for gather, real, scatter in self._batches]
+        else:
+            parts = [step(part[None], None)[0] for part in self.split(x)]
         return torch.cat([*parts, parts[0].new_zeros(self.rows - self.frames, parts[0].shape[1])])
 
     @cached_property
-    def _padding(self) -> tuple[Tensor, Tensor, Tensor]:
-        lengths, steps = torch.tensor(self.lengths)[:, None], torch.arange(max(self.lengths))
-        real = steps < lengths
-        gather = lengths.cumsum(0) - lengths + steps * real
-        device = self.hardware.device
-        return gather.to(device), real.to(device), real.flatten().nonzero()[:, 0].to(device)
+    def _batches(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Neighbours of like length, or one long recording would have hundreds of words padded to its own."""
+        batches, first, device = [], 0, self.hardware.device
+        for _, alike in groupby(self.lengths, lambda length: max(length, SHORT).bit_length()):
+            lengths = torch.tensor([*alike])[:, None]
+            steps = torch.arange(int(lengths.max()))
+            real = steps < lengths
+            gather = first + lengths.cumsum(0) - lengths + steps * real
+            batches.append((gather.to(device), real.to(device), real.flatten().nonzero()[:, 0].to(device)))
+            first += int(lengths.sum())
+        return batches

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from speechgrade.core.encoders.kernels import Conv, Hardware, Linear, Norm, attention, drop
+from speechgrade.core.encoders.kernels import Hardware, Linear, Norm, attention, convolution, drop
 from speechgrade.core.encoders.layout import Layout
 from speechgrade.core.encoders.spec import WINDOW_FRAMES
 from speechgrade.core.encoders.weights import Weights
@@ -25,7 +25,7 @@ class Positions:
             pairs = [(weight, weights[f"{name}.conv.bias"])]
         self.width = pairs[0][0].shape[2]
         groups = config["num_conv_pos_embedding_groups"]
-        self.convs = [Conv(weight, bias, hardware, gelu=not self.stacked, groups=groups) for weight, bias in pairs]
+        self.convs = [convolution(*pair, hardware, gelu=not self.stacked, groups=groups) for pair in pairs]
 
     def __call__(self, x: Tensor, real: Tensor | None) -> Tensor:
         frames = x.shape[1]
