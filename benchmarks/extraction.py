@@ -104,7 +104,9 @@ def main() -> None:
     parser.add_argument("--each", type=int, metavar="N", help="time calls of N recordings, not of a fifth of them all")
     arguments = parser.parse_args()
     kind = arguments.random
+    # The peers get true float32 too, and are spared cuDNN's attention, which plans anew for each length.
     torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.enable_cudnn_sdp(False)
     with TemporaryDirectory() as scratch:
         if kind:
             AutoModel.from_config(AutoConfig.for_model(kind)).save_pretrained(scratch)

@@ -106,13 +106,15 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    train, validation = sentences(arguments.sentences, arguments.seed)
+    # The plain loop too is spared cuDNN's attention, which plans anew for each length.
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
     def timed(way: Callable[..., None], encoder: str, precision: str) -> float:
-        recipe, started = (
-            Recipe(batch_size=16, epochs=arguments.epochs, patience=9, precision=precision),
-            time.perf_counter(),
-        )
+        recipe = Recipe(batch_size=16, epochs=arguments.epochs, patience=9, precision=precision)
+        if DEVICE == "cuda":  # It loads each kernel on first use.
+            way(encoder, *sentences(32, 0), recipe)
+        train, validation = sentences(arguments.sentences, arguments.seed)
+        started = time.perf_counter()
         way(encoder, train, validation, recipe)
         return time.perf_counter() - started
 

@@ -58,6 +58,13 @@ def relative_error(found, expected):
     return (np.linalg.norm(found - expected, axis=-1) / np.linalg.norm(expected, axis=-1)).max()
 
 
+def rounding(encoder):
+    """How far a result may depend on its batch. On x86 not at all: a rerun must give the same table."""
+    from speechgrade.core.encoders.kernels import Hardware
+
+    return 0 if Hardware.choose(encoder.device, "exact").onednn else 1e-4
+
+
 def noise(samples, seed=0):
     return np.random.default_rng(seed).normal(0, 0.1, samples).astype(np.float32)
 

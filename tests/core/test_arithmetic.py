@@ -1,4 +1,4 @@
-from torch.backends import cudnn
+from torch.backends import cuda, cudnn
 
 from speechgrade.core.arithmetic import full_precision
 
@@ -8,5 +8,5 @@ def test_full_precision_lasts_until_the_last_user_goes_and_then_the_settings_ret
     first.__enter__()
     with second:
         first.__exit__(None, None, None)
-        assert (cudnn.conv.fp32_precision, cudnn.deterministic) == ("ieee", True)
-    assert (cudnn.conv.fp32_precision, cudnn.deterministic) == ("tf32", False)
+        assert (cudnn.conv.fp32_precision, cudnn.deterministic, cuda.cudnn_sdp_enabled()) == ("ieee", True, False)
+    assert (cudnn.conv.fp32_precision, cudnn.deterministic, cuda.cudnn_sdp_enabled()) == ("tf32", False, True)

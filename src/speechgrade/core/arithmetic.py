@@ -1,4 +1,4 @@
-"""Holds torch to true float32, whatever the program around it has asked for."""
+"""Holds torch to true float32 and to our choice of kernels, whatever the program around it has asked for."""
 
 import threading
 from collections.abc import Iterator
@@ -25,6 +25,9 @@ def full_precision() -> Iterator[None]:
             for owner, name, value in SETTINGS:
                 _undo.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, value)
+            # cuDNN's attention plans anew for each length, which takes longer than the whole forward pass.
+            _undo.callback(backends.cuda.enable_cudnn_sdp, backends.cuda.cudnn_sdp_enabled())
+            backends.cuda.enable_cudnn_sdp(False)
         _inside += 1
     try:
         yield

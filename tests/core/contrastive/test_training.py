@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 from accelerate.state import AcceleratorState
-from helpers import random_model, relative_error, save_encoder, write_sound
+from helpers import random_model, relative_error, rounding, save_encoder, write_sound
 from safetensors.torch import load_file
 from threadpoolctl import threadpool_limits
 
@@ -126,7 +126,7 @@ def test_a_job_that_was_cut_short_or_had_no_cache_ends_with_the_same_weights(
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             train(frames, rows, tmp_path / "cut", seconds=0)
-    assert distance(whole, train(frames, rows, tmp_path / "cut")) == 0
+    assert distance(whole, train(frames, rows, tmp_path / "cut")) <= rounding(frames.encoder)
     assert (len(steps), "resuming ordinal, in epoch 2" in capsys.readouterr().err) == (18 + 2, True)
 
 

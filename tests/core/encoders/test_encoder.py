@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import REAL_ENCODER, noise, pooled, random_model, reference_frames, relative_error, save_encoder
+from helpers import REAL_ENCODER, noise, pooled, random_model, reference_frames, relative_error, rounding, save_encoder
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
@@ -67,10 +67,8 @@ def real():
 def check_against_transformers(model, encoder, waveforms):
     found = encoder.embed(waveforms)
     assert relative_error(found, np.stack([pooled(reference_frames(model, each)) for each in waveforms])) < 1e-3
-    # On x86, not merely close: a rerun with other batch mates must give the same table.
-    tolerance = 0 if Hardware.choose(encoder.device, "exact").onednn else 1e-4
-    assert relative_error(encoder.embed(waveforms[::-1])[::-1], found) <= tolerance
-    assert relative_error(encoder.embed(waveforms[-1:]), found[-1:]) <= tolerance
+    assert relative_error(encoder.embed(waveforms[::-1])[::-1], found) <= rounding(encoder)
+    assert relative_error(encoder.embed(waveforms[-1:]), found[-1:]) <= rounding(encoder)
 
 
 @settings(max_examples=8)
@@ -306,8 +304,8 @@ def test_shapes_and_arguments(tiny_encoder):
     assert encoder.embed([]).shape == (0, 64)
     found = encoder.embed([waveform, waveform.astype(np.float64), torch.tensor(waveform), np.zeros(800)])
     assert (found.shape, found.dtype) == ((4, 64), np.float32)
-    assert (found[:3] == found[0]).all()
-    np.testing.assert_array_equal(Encoder(tiny_encoder, [-1, 1]).embed([waveform])[:, 0], found[:1])
+    assert relative_error(found[:3], found[0]) <= rounding(encoder)
+    assert relative_error(Encoder(tiny_encoder, [-1, 1]).embed([waveform])[:, 0], found[:1]) <= rounding(encoder)
     with pytest.raises(UsageError, match="layers 0 to 4"):
         Encoder(tiny_encoder, 5)
     with pytest.raises(UsageError, match="'exact' or 'fast'"):

@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from speechgrade.core import metrics
+from speechgrade.core.arithmetic import full_precision
 from speechgrade.core.contrastive import sampling
 from speechgrade.core.contrastive.losses import LOSSES, Batch
 from speechgrade.core.contrastive.network import Network
@@ -78,6 +79,7 @@ class Trainer:
         self.network = Network(base, recipe)
         self.model = self.accelerator.prepare(self.network)
 
+    @full_precision()
     def run(self, job: Job) -> None:
         """Leaves the best weights of the last stage, and every stage's curve, in the job's folder."""
         position, best, moments = self._resume(job)
