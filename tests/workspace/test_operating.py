@@ -124,21 +124,25 @@ def test_scheduled_runs_on_a_real_prefect_server(copy, clinic):
         httpx.Client(base_url=f"http://127.0.0.1:{port}/api", trust_env=False) as api,
     ):
 
+        def post(path, **options):
+            """Prefect answers 503 while its database is busy, and its own client then tries again."""
+            return until(lambda: (reply := api.post(path, **options)).status_code != 503 and reply).raise_for_status()
+
         def ended():
             wanted = {
                 "flow_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}},
                 "sort": "START_TIME_ASC",
             }
-            return api.post("/flow_runs/filter", json=wanted | {"deployments": {"name": {"like_": "study"}}}).json()
+            return post("/flow_runs/filter", json=wanted | {"deployments": {"name": {"like_": "study"}}}).json()
 
         def ask(deployment):
-            run = api.post(f"/deployments/{deployment['id']}/create_flow_run", json={}).json()["id"]
+            run = post(f"/deployments/{deployment['id']}/create_flow_run", json={}).json()["id"]
             return until(lambda: [each["state_name"] for each in ended() if each["id"] == run], 240)[0]
 
         (first, *_) = until(ended, 300)
         assert (first["state_name"], first["auto_scheduled"]) == ("Promoted", True)
-        deployments = {each["entrypoint"].rpartition(":")[2]: each for each in api.post("/deployments/filter").json()}
-        api.post(f"/deployments/{deployments['retrain_if_new']['id']}/pause_deployment").raise_for_status()
+        deployments = {each["entrypoint"].rpartition(":")[2]: each for each in post("/deployments/filter").json()}
+        post(f"/deployments/{deployments['retrain_if_new']['id']}/pause_deployment")
         assert (len(copy.looks()), copy.registry()["aliases"]) == (1, {"champion": 2})
         decision = json.loads(sorted(copy.root.glob("registry/promotions/study/study/*"))[-1].read_text())
         assert "new patients, macro-F1 less the champion's" in decision["gates"][-1]["reason"]
