@@ -38,7 +38,7 @@ def altered(waveform: np.ndarray, kind: str, rng: np.random.Generator) -> bytes:
     frame.rate = rate
     with av.open(file, "w", format=container) as output:
         stream = output.add_stream(codec, rate, layout="mono")
-        stream.bit_rate = bits
+        stream.cctx.bit_rate = bits
         output.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()
 

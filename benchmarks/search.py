@@ -24,7 +24,7 @@ from speechgrade.core.learning.recipes import Family, Recipe
 from speechgrade.core.learning.search import Job, make_folds, search
 
 WIDTH = 41_472
-GRID = {"pca__n_components": [10, 20], "lr__C": [0.001, 0.01, 0.1, 1], "lr__class_weight": [None, "balanced"]}
+GRID = {"pca__n_components": [10, 20], "lr__alpha": [1000, 100, 10, 1], "lr__class_weight": [None, "balanced"]}
 
 
 def cohort(patients: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -62,7 +62,7 @@ def loop(X: np.ndarray, y: np.ndarray, folds: np.ndarray, solver: str) -> np.nda
     def predict(train: np.ndarray, test: np.ndarray, points: list[Any]) -> list[np.ndarray]:
         reduce = make_pipeline(StandardScaler(), PCA(20, svd_solver=solver, random_state=0))
         own, other = reduce.fit_transform(X[train]), reduce.transform(X[test])
-        models = [(d, LogisticRegression(C=C, class_weight=weight, **options)) for d, C, weight in points]
+        models = [(d, LogisticRegression(alpha=alpha, class_weight=weight, **options)) for d, alpha, weight in points]
         return [model.fit(own[:, :d], y[train]).predict(other[:, :d]) for d, model in models]
 
     for fold in range(5):

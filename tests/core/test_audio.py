@@ -94,7 +94,7 @@ def test_a_segment_is_the_same_as_its_own_file(start, end):
         (wav(noise(16000))[:30_001], Segment(), "cut short"),
         (wav(noise(0)), Segment(), "no audio"),
         (wav(noise(719)), Segment(), "719 samples at 16 kHz, and the least is 720"),
-        (wav(np.append(noise(900), np.nan)), Segment(), "not finite"),
+        (wav(np.append(noise(900), [np.nan])), Segment(), "not finite"),
         (wav(noise(16000)), Segment(0.5, 1.5), "do not lie within"),
         (wav(noise(16000)), Segment(2), "do not lie within"),
         (wav(noise(1801 * 100), rate=100), Segment(), "limit of 30 minutes"),

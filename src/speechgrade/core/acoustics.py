@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from speechgrade.core.audio import SAMPLE_RATE, Waveform
 
@@ -38,7 +39,7 @@ def measure(waveform: Waveform) -> Levels:
     quiet = energy.argsort(kind="stable")[: min(len(frames) // 10 + 1, MOST_FRAMES)]
     power = np.square(np.abs(np.fft.rfft(frames[quiet] * WINDOW))).mean(0)
 
-    def parts(edges: tuple[int, ...]) -> list[Waveform]:
+    def parts(edges: tuple[int, ...]) -> list[NDArray[np.floating]]:
         return [power[low * FRAME // SAMPLE_RATE : high * FRAME // SAMPLE_RATE] for low, high in pairwise(edges)]
 
     floors = [float(np.sort(part)[len(part) // 2]) for part in parts(FLOOR_EDGES)]
@@ -52,5 +53,5 @@ def measure(waveform: Waveform) -> Levels:
     return Levels(_decibels(energy.max()), len(active) / len(energy), round(snr, 1), [*map(_decibels, floors), *bands])
 
 
-def _decibels(power: float) -> float:
+def _decibels(power: float | np.floating) -> float:
     return round(float(10 * np.log10(power + 1e-12)), 1)

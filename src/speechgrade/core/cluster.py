@@ -2,10 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Protocol
 
 
 class Cluster(Protocol):
@@ -15,7 +12,7 @@ class Cluster(Protocol):
     @property
     def gpus(self) -> int: ...
 
-    def map(self, function: Callable[[T], R], items: Iterable[T], *, gpu: bool = False) -> Iterator[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T], *, gpu: bool = False) -> Iterator[R]:
         """In order. Each call has one core or one GPU, and is made again if its worker is lost."""
 
 

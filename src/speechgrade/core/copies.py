@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from speechgrade.core.audio import SAMPLE_RATE, Waveform
 
@@ -147,7 +147,7 @@ def _much_alike(first: bytes, second: bytes, first_at: int, second_at: int) -> b
     return bool((np.min(distance, axis=1) <= _allowed(len(a))).sum() >= min(LIKE_SHARE * len(a), LIKE_SKETCHES))
 
 
-def _allowed(sketches: ArrayLike) -> NDArray[np.uint8]:
+def _allowed(sketches: int | NDArray[Any]) -> NDArray[np.uint8]:
     return np.where(np.less_equal(sketches, FEW_SKETCHES), MOST_BITS_WHEN_FEW, MOST_DIFFERENT_BITS).astype(np.uint8)
 
 

@@ -49,7 +49,7 @@ def _readings(text: str, *, short_years: bool) -> dict[str, datetime]:
                 defaults = (datetime(2000, 1, 1), datetime(2004, 3, 2))
                 (time,) = {parser.parse(text, dayfirst=bool(numeric) and day_first, default=each) for each in defaults}
             found[order] = _placed(time)
-        except (ValueError, OverflowError, Warning):
+        except ValueError, OverflowError, Warning:
             continue
     return found
 

@@ -38,7 +38,7 @@ def fact_table(
     return table
 
 
-def _pairing(value: "pd.Series[str]", partner: "pd.Series[str]") -> "pd.Series[str]":
+def _pairing(value: pd.Series[str], partner: pd.Series[str]) -> pd.Series[str]:
     """The value on the first row of each distinct pair, and else null. So one that repeats has two partners."""
     pairs = pd.DataFrame({"value": value, "partner": partner}).dropna()
     return pairs.drop_duplicates()["value"].reindex(value.index)

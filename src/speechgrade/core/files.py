@@ -34,7 +34,7 @@ def signature(path: str | Path) -> str:
     """Changes whenever the file does, without reading it. Empty if there is no such file."""
     try:
         status = os.stat(path)  # noqa: PTH116 (an idle run calls this for every recording)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return ""
     # Editors and `cp -p` can restore the modification time, but not the change time.
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"

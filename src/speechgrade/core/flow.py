@@ -47,7 +47,7 @@ def ends(visits: Sequence[Record], used: Mapping[str, Sequence[str]]) -> list[Re
     ]
 
 
-def shown_reasons(reasons: "pd.Series[str]", speakers: set[str]) -> "pd.Series[str]":
+def shown_reasons(reasons: pd.Series[str], speakers: set[str]) -> pd.Series[str]:
     """Reasons for exclusion as a report may show them: the commonest ones, with any speaker's id taken out."""
     hidden = {speaker.casefold() for speaker in speakers if speaker}
 

@@ -28,7 +28,7 @@ def verify_lock(folder: Path) -> Record:
     try:
         record = read_record(folder / LOCK)
         intact = record == compute_lock(folder)
-    except (OSError, KeyError):
+    except OSError, KeyError:
         intact = False
     if not intact:
         raise IntegrityError(f"The model in {folder} is not the one that was locked: a file is changed or missing.")

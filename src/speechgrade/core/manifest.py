@@ -27,14 +27,14 @@ class Manifest:
     """The rows that are not in `table`, with their reason in `exclude`."""
     notes: Sequence[str] = ()
 
-    def column(self, name: str) -> "pd.Series[str]":
+    def column(self, name: str) -> pd.Series[str]:
         return column(self.table, name)
 
     def file(self, path: str) -> Path:
         return locate(self.source, path)
 
 
-def column(table: pd.DataFrame, name: str) -> "pd.Series[str]":
+def column(table: pd.DataFrame, name: str) -> pd.Series[str]:
     """An optional column, which is all empty where the table lacks it."""
     return table[name] if name in table else pd.Series("", index=table.index, dtype=object)
 
@@ -68,7 +68,7 @@ def blank_fault(row: int, column: str) -> Fault:
     return Fault((row,), "empty", f"{column} is empty.")
 
 
-def is_excluded(table: pd.DataFrame) -> "pd.Series[bool]":
+def is_excluded(table: pd.DataFrame) -> pd.Series[bool]:
     return map_distinct(column(table, "exclude"), lambda reason: reason.casefold() not in NOT_EXCLUDED).astype(bool)
 
 
@@ -134,11 +134,11 @@ def add_patients(
     return table, notes
 
 
-def _key(table: pd.DataFrame, keys: list[str]) -> "pd.Series[str]":
+def _key(table: pd.DataFrame, keys: list[str]) -> pd.Series[str]:
     return table[keys[0]].str.cat(table[keys[1:]], sep="/") if len(keys) > 1 else table[keys[0]]
 
 
-def respell(values: "pd.Series[str]", known: Sequence[str]) -> "pd.Series[str]":
+def respell(values: pd.Series[str], known: Sequence[str]) -> pd.Series[str]:
     """Values that differ from a known one only in letter case or spacing, spelled as that one is."""
     exact, spelling = set(known), {loose(name): name for name in known}
     return map_distinct(values, lambda value: value if value in exact else spelling.get(loose(value), value))

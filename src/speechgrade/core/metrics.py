@@ -120,7 +120,7 @@ def summarise_regression(truth: ArrayLike, predicted: ArrayLike) -> dict[str, An
         a, b = values - values.mean(-1, keepdims=True)
         with np.errstate(invalid="ignore", divide="ignore"):
             found = (a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
-        return np.where(np.ptp(values, axis=-1).all(0), found, np.nan)
+        return np.asarray(np.where(np.ptp(values, axis=-1).all(0), found, np.nan))
 
     def measure(values: Floats) -> list[Floats]:
         return [correlation(values), correlation(rankdata(values, axis=-1)), np.abs(values[0] - values[1]).mean(-1)]

@@ -91,7 +91,7 @@ class Model:
         (folder / AVERAGE).write_bytes(save({"average": self.average}))
 
     @classmethod
-    def load(cls, folder: Path) -> "Model":
+    def load(cls, folder: Path) -> Model:
         """Only a locked model loads, and only as it was locked."""
         verify_lock(folder)
         description = read_record(folder / DESCRIPTION)

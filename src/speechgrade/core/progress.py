@@ -2,12 +2,9 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def progress(items: Iterable[T], title: str, total: int, unit: str, *, keep: bool = True) -> Iterable[T]:
+def progress[T](items: Iterable[T], title: str, total: int, unit: str, *, keep: bool = True) -> Iterable[T]:
     """A bar that appears once a step has taken a second. A log file gets an update every ten seconds."""
     from tqdm import tqdm
 

@@ -22,7 +22,7 @@ HELD_SAMPLES = 1 << 26
 
 
 def overlapping(
-    files: "pd.Series[str]", segments: Mapping[int, Segment], patients: "pd.Series[str]"
+    files: pd.Series[str], segments: Mapping[int, Segment], patients: pd.Series[str]
 ) -> list[tuple[int, int]]:
     """Pairs of rows that give different patients some of the same samples."""
     owners = pd.DataFrame({"file": files, "patient": patients}).dropna().drop_duplicates()
@@ -46,7 +46,7 @@ def overlapping(
     return pairs
 
 
-def altered_copies(audio: Inspection, patients: "pd.Series[str]", cache: Cache) -> list[tuple[int, int]]:
+def altered_copies(audio: Inspection, patients: pd.Series[str], cache: Cache) -> list[tuple[int, int]]:
     """Pairs of rows of different patients, from different files, that hold one utterance."""
     patient = patients.dropna().to_dict()
     by_sound: dict[str, int] = {}
@@ -81,7 +81,7 @@ def altered_copies(audio: Inspection, patients: "pd.Series[str]", cache: Cache) 
     return [(rows[each.first], rows[each.second]) for each in alike]
 
 
-def groups(pairs: Iterable[tuple[int, int]]) -> "pd.Series[str]":
+def groups(pairs: Iterable[tuple[int, int]]) -> pd.Series[str]:
     """For each row in a pair, a name that it shares with all the rows that it is linked to."""
     leader: dict[int, int] = {}
 

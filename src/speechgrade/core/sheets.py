@@ -84,7 +84,7 @@ def read_sheet(source: Path, header: Header, sheet: str | None = None) -> tuple[
     return table, decimal
 
 
-def map_distinct(values: "pd.Series[Any]", function: Callable[[Any], Any], missing: Any = None) -> "pd.Series[Any]":
+def map_distinct(values: pd.Series[Any], function: Callable[[Any], Any], missing: Any = None) -> pd.Series[Any]:
     """Like `map`, but once for each different value."""
     codes, distinct = pd.factorize(values)
     results = pd.Series([*map(function, distinct), missing], dtype=object).to_numpy()
@@ -125,7 +125,7 @@ def _write_workbook(path: Path, table: pd.DataFrame) -> None:
             for cell in chain.from_iterable(writer.sheets["recordings"].iter_rows()):
                 # Not a formula, and not a number when someone retypes `007`.
                 cell.data_type, cell.number_format = "s", "@"
-    except (ValueError, IndexError, IllegalCharacterError):
+    except ValueError, IndexError, IllegalCharacterError:
         raise DataError(f"{path}: a workbook cannot hold so many rows, or control characters. Write a .csv.") from None
 
 

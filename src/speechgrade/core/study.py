@@ -134,7 +134,7 @@ class Plan:
     collapse: dict[str, str] | None = None
     """Each finer label, in order of severity, and the study's label that it falls in."""
 
-    def varied(self, arm: Arm) -> "Plan":
+    def varied(self, arm: Arm) -> Plan:
         encoder = {"name": arm.encoder, "revision": arm.revision or (arm.encoder and "main"), "layers": arm.layers}
         classifier = arm.classifier or self.recipe.classifier
         grid = (self.recipe.grid if classifier == self.recipe.classifier else {}) | arm.grid.given

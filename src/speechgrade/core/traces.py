@@ -33,7 +33,7 @@ def holds(path: Path, patient: str, audio: Collection[str]) -> bool:
         if start.startswith(b"\xef\xbb\xbf"):
             rows = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig"), newline=""))
             return any(row.get("speaker") in (patient, f"'{patient}") for row in rows)
-    except (ValueError, csv.Error, SafetensorError, pa.ArrowException):
+    except ValueError, csv.Error, SafetensorError, pa.ArrowException:
         pass  # It is not one of ours.
     return False
 

@@ -51,7 +51,7 @@ class Visit:
         return text + "".join(f" '{task}' is not a task.{did_you_mean(task, self.missing)}" for task in self.unknown)
 
 
-def patient_names(table: pd.DataFrame) -> "pd.Series[str]":
+def patient_names(table: pd.DataFrame) -> pd.Series[str]:
     """One code in two corpora is two people, unless `same_as` names them as one."""
     corpus, speaker, person = (column(table, name) for name in ("corpus", "speaker", "same_as"))
     own = speaker.where(corpus == "", corpus + "/" + speaker) if corpus.any() else speaker

@@ -48,12 +48,12 @@ class Workspace:
         self.ledger = Ledger(root / "registry/ledger", self.local / "ledger")
 
     @classmethod
-    def around(cls, folder: Path) -> "Workspace | None":
+    def around(cls, folder: Path) -> Workspace | None:
         folder = folder.resolve()
         return next((cls(root) for root in (folder, *folder.parents) if is_workspace(root)), None)
 
     @classmethod
-    def current(cls) -> "Workspace":
+    def current(cls) -> Workspace:
         if workspace := cls.around(Path.cwd()):
             return workspace
         raise UsageError("This folder is not in a workspace. Change to one, or make one with `speechgrade init`.")
@@ -73,7 +73,7 @@ class Workspace:
             raise UsageError("dvc.yaml must list its `studies`, `frozen` and `contrastive` on one line each: [a, b].")
         return {kind: re.findall(r"[\w-]+", names) for _, kind, names in lines}
 
-    def models(self, name: str | None) -> "list[ModelPaths]":
+    def models(self, name: str | None) -> list[ModelPaths]:
         """The model of this name, or this study's, or with no name every one."""
         every = [model for study in self.listed()["studies"] for model in self.study(study).every_model()]
         if not (found := [model for model in every if name in (None, model.name, model.study.name)]):
@@ -85,7 +85,7 @@ class Workspace:
             )
         return found
 
-    def study(self, name: str) -> "StudyPaths":
+    def study(self, name: str) -> StudyPaths:
         if name not in (known := self.studies()):
             raise UsageError(
                 f"There is no study '{name}'. This workspace has: {', '.join(known)}.{did_you_mean(name, known)}"
@@ -120,7 +120,7 @@ class Result:
         """Whether the model is as it was locked, and the report is of that model."""
         try:
             return bool(verify_lock(self.model)["lock"] == self.metrics["lineage"]["lock"])
-        except (IntegrityError, OSError, KeyError):
+        except IntegrityError, OSError, KeyError:
             return False
 
 
@@ -165,13 +165,13 @@ class StudyPaths:
         self.online_writes = root / "registry/online" / name
         self.locks = root / "registry/locks" / name
 
-    def models(self) -> "list[ModelPaths]":
+    def models(self) -> list[ModelPaths]:
         """The study's own, or one for each aetiology."""
         if not (names := read_record_or_empty(self.model_index).get("models")):
             return [ModelPaths(self, self.name, self.model)]
         return [ModelPaths(self, name, self.model / name) for name in names]
 
-    def every_model(self) -> "list[ModelPaths]":
+    def every_model(self) -> list[ModelPaths]:
         """Also those that have decisions, but that the study no longer makes or has not finished."""
         current = {model.name: model for model in self.models()}
         decided = [path.name for path in sorted(self.promotions.glob("*/")) if path.name not in current]

@@ -24,7 +24,7 @@ class Faults:
     nasal_emission: float
 
     @classmethod
-    def draw(cls, severity: float, rng: np.random.Generator) -> "Faults":
+    def draw(cls, severity: float, rng: np.random.Generator) -> Faults:
         """Patients of one severity differ in which faults they have."""
         return cls(*np.clip(severity * rng.uniform(0.65, 1.35, 4), 0, 1))
 

@@ -225,7 +225,9 @@ def script(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A Chinese name must not crash a Latin terminal.
     status = main(argv)
-    gc.freeze()
+    # DuckDB aborts the process if its module is still there once Python has ended.
+    if "duckdb" not in sys.modules:
+        gc.freeze()
     return status
 
 

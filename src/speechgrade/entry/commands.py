@@ -91,7 +91,7 @@ def validate(
 
 
 def embed(
-    manifest: Path, encoder: str, out: str, layer: int, precision: "Precision", cache: Path | None, reading: Reading
+    manifest: Path, encoder: str, out: str, layer: int, precision: Precision, cache: Path | None, reading: Reading
 ) -> None:
     remote = out.startswith("s3://")
     folder = _cache_for(Path(Path(out).name if remote else out), manifest, cache)
@@ -207,7 +207,7 @@ def _cache_for(out: Path, manifest: Path, given: Path | None) -> Path:
     return given or (Workspace.around(out.parent) or Workspace(out.parent)).cache
 
 
-def read(path: Path, reading: Reading, *, quiet: bool = False) -> "Manifest":
+def read(path: Path, reading: Reading, *, quiet: bool = False) -> Manifest:
     from speechgrade.core.manifest import read_manifest
 
     manifest = read_manifest(_existing(path), reading)

@@ -3,7 +3,6 @@
 DVC would start a new Python for each, and importing the same libraries again would be a third of a retraining.
 """
 
-import atexit
 import multiprocessing
 import os
 import signal
@@ -61,7 +60,6 @@ def _stage(arguments: list[str], folder: str, environment: dict[str, str]) -> No
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     os.environ.update(environment)
     os.chdir(folder)
-    atexit._clear()
     try:
         sys.exit(cli.script(arguments))
     finally:
@@ -70,8 +68,6 @@ def _stage(arguments: list[str], folder: str, environment: dict[str, str]) -> No
 
             # A forked process would wait for these workers to tire of idling.
             get_reusable_executor(reuse=True).shutdown()
-        # Nor would it run what libraries leave for the end.
-        atexit._run_exitfuncs()
 
 
 FORKS = Forks()

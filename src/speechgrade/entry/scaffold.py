@@ -84,7 +84,7 @@ def add_study(
         cache.copy_to(Workspace(root).cache)
 
 
-def _require_usable(manifest: Path, found: "Validation", method: str) -> None:
+def _require_usable(manifest: Path, found: Validation, method: str) -> None:
     if found.faults:
         raise ManifestError(manifest, found.faults, "Nothing was written.")
     if method == "frozen" and not found.tasks and (found.table["task"] != "").any():
@@ -134,7 +134,7 @@ def _write_study(root: Path, name: str, method: str, settings: str, source: Reco
     dvc.track(study.workspace, study.workspace.data)
 
 
-def _settings(method: str, found: "Validation", labels: list[str], encoder: str, held_out: float | None) -> str:
+def _settings(method: str, found: Validation, labels: list[str], encoder: str, held_out: float | None) -> str:
     """The checkout's study with this one's values, and its comments kept."""
     yaml = YAML()
     yaml.width = 116
@@ -147,7 +147,7 @@ def _settings(method: str, found: "Validation", labels: list[str], encoder: str,
     return text.getvalue()
 
 
-def _frozen(values: Any, found: "Validation") -> None:
+def _frozen(values: Any, found: Validation) -> None:
     raters = [str(column) for column in found.manifest.table if re.fullmatch(r"rater_?(\d+|[a-z])", str(column))]
     values["tasks"][:], values["aggregation"] = found.tasks, "concatenate" if found.tasks else "mean"
     values["analyses"]["raters"][:] = raters if len(raters) > 1 else []
@@ -156,7 +156,7 @@ def _frozen(values: Any, found: "Validation") -> None:
     Study.parse(values, "The study")
 
 
-def _contrastive(values: Any, found: "Validation") -> None:
+def _contrastive(values: Any, found: Validation) -> None:
     """The paper's recipe, where the demo's is cut short. A small cohort gets smaller batches, so that it gets steps."""
     from speechgrade.core.corpora.severity import HEALTHY_SPELLINGS
 

@@ -51,7 +51,7 @@ logging.getLogger("alembic").setLevel(logging.ERROR)
 
 
 @contextmanager
-def connect(workspace: Workspace | None) -> Iterator["Registry"]:
+def connect(workspace: Workspace | None) -> Iterator[Registry]:
     uri = tracking_uri(workspace) if workspace else shared_uri()
     if not uri:
         raise UsageError("There is no registry here. Run this in a workspace, or set MLFLOW_TRACKING_URI.")
@@ -127,7 +127,7 @@ class Registry:
                     folder / ENCODER_FOLDER,
                 )
                 return not encoder.exists() or bool(find_checkpoint(str(encoder)).fingerprint == weights)
-        except (IntegrityError, EncoderError, MlflowException):
+        except IntegrityError, EncoderError, MlflowException:
             return False
 
     def entries(self, alias: str) -> list[Entry]:

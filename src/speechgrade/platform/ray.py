@@ -6,16 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from speechgrade.core.errors import SpeechgradeError, UsageError, count
-from speechgrade.core.parallel import ordered_map
 from speechgrade.core.progress import say
 from speechgrade.core.sources import code_digest
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # How often a call is made again after its worker is lost. One that kills every worker must end some time.
 RETRIES = 8
@@ -33,14 +29,16 @@ class RayCluster:
     def gpus(self) -> int:
         return int(self._resources.get("GPU", 0))
 
-    def map(self, function: Callable[[T], R], items: Iterable[T], *, gpu: bool = False) -> Iterator[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T], *, gpu: bool = False) -> Iterator[R]:
         workers = self.gpus if gpu else self.cores
         import ray
 
         # With no limit on its calls, a worker outlives a task on a GPU too, and keeps the encoder that it loaded.
         remote = ray.remote(num_cpus=1, num_gpus=int(gpu), max_calls=0, max_retries=RETRIES)(_call)
+        # Held here, since `map` would end early without a word if its executor were collected.
+        tasks = _Tasks(remote)
         try:
-            yield from ordered_map(_Tasks(remote), function, items, 3 * workers)
+            yield from tasks.map(function, items, buffersize=3 * workers)
         except ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", error), SpeechgradeError):
                 raise type(cause)(f"On the Ray cluster: {cause}") from None
@@ -73,12 +71,12 @@ class _Tasks(Executor):
     def __init__(self, remote: Any) -> None:
         self.remote = remote
 
-    def submit(self, function: Callable[..., R], /, *arguments: Any, **_: Any) -> Future[R]:
+    def submit[R](self, function: Callable[..., R], /, *arguments: Any, **_: Any) -> Future[R]:
         future: Future[R] = self.remote.remote(code_digest(), function, *arguments).future()
         return future
 
 
-def _call(code: str, function: Callable[[T], R], item: T) -> R:
+def _call[T, R](code: str, function: Callable[[T], R], item: T) -> R:
     if code_digest() != code:
         raise SpeechgradeError(f"{socket.gethostname()} has another version of speechgrade than this machine.")
     return function(item)

@@ -68,7 +68,7 @@ def is_intact(folder: Path) -> bool:
     try:
         record = read_record(folder / RECORD)
         return bool(record["checksum"] == digest([file_digest(folder / WEIGHTS), record["inputs"], record["results"]]))
-    except (OSError, KeyError, IntegrityError):
+    except OSError, KeyError, IntegrityError:
         return False
 
 

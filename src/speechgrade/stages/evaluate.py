@@ -45,7 +45,7 @@ def run(study: StudyPaths) -> None:
     write_record(study.evaluation, evaluation)
 
 
-def _examples(study: StudyPaths, patients: list[Record]) -> "Examples":
+def _examples(study: StudyPaths, patients: list[Record]) -> Examples:
     """Feast takes seconds to import, and a study with nobody held out has no need of it here."""
     from speechgrade.stages.examples import Examples
 
@@ -74,7 +74,7 @@ def _held_out(
     }
 
 
-def _arm_logits(study: StudyPaths, arm: arms.Arm, model: Model, examples: "Examples", patients: list[Record]) -> Floats:
+def _arm_logits(study: StudyPaths, arm: arms.Arm, model: Model, examples: Examples, patients: list[Record]) -> Floats:
     if features := arm.inputs["features"]:
         blocks, names = examples.blocks(arm.versions, model.tasks), [patient["patient"] for patient in patients]
         return Classifier.load(arm.weights).logits(aggregate(blocks, features["aggregation"], names))
@@ -84,7 +84,7 @@ def _arm_logits(study: StudyPaths, arm: arms.Arm, model: Model, examples: "Examp
     return network.logits(arms.spectrograms(study, patients))
 
 
-def _pooled_repeats(model: Model, training: TrainingSet, examples: "Examples", codes: Codes) -> Record | None:
+def _pooled_repeats(model: Model, training: TrainingSet, examples: Examples, codes: Codes) -> Record | None:
     """Repeated nested cross-validation over both sides. It changes nothing that was locked."""
     if not (repeats := model.declared["pooled_repeats"]):
         return None

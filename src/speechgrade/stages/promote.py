@@ -95,7 +95,7 @@ def _new_patients(model: ModelPaths, champion: str, policy: Policy) -> list[Gate
         return []
     try:
         grades = earlier.grades(earlier.probabilities(regrading.blocks_of(study, folder, earlier, visits)))
-    except (EncoderError, IntegrityError):
+    except EncoderError, IntegrityError:
         return [Gate("new_patients", False, "the champion's encoder is missing or changed, so it cannot be compared")]
     truth, predicted = ([own[visit["patient"]][key] for visit in visits] for key in ("label", "predicted"))
     return [policy.judge_new_patients(truth, [grade["label"] for grade in grades], predicted)]

@@ -111,7 +111,7 @@ def test_regression_is_scikit_learns_ridge():
 def test_logistic_regression_is_no_further_from_the_optimum_than_scikit_learns(seed, labels, C, scale):
     X, y, _ = cohort(labels, seed)
     scores, weights = X[:60, :12] * scale / np.arange(1, 13), (60 / labels / np.bincount(y))[y]
-    oracle = LogisticRegression(C=C, tol=1e-10, max_iter=2000, **BALANCED).fit(scores, y)
+    oracle = LogisticRegression(alpha=1 / C, tol=1e-10, max_iter=2000, **BALANCED).fit(scores, y)
 
     def loss(coef, intercept):
         logits = scores @ coef.T + intercept

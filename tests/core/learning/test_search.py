@@ -24,7 +24,7 @@ GRID = list(product([10, 20], [0.001, 0.01, 0.1, 1], [None, "balanced"]))
 
 
 def plain_pipeline(components, C, class_weight):
-    classifier = LogisticRegression(C=C, class_weight=class_weight, solver="newton-cholesky", tol=1e-10)
+    classifier = LogisticRegression(alpha=1 / C, class_weight=class_weight, solver="newton-cholesky", tol=1e-10)
     return make_pipeline(StandardScaler(), PCA(components, svd_solver="full"), classifier)
 
 

@@ -45,7 +45,7 @@ def model_name(study: str, aetiology: str) -> str:
     return "-".join([study, *re.findall(r"[^\W_]+", aetiology)])
 
 
-def groups(table: pd.DataFrame, settings: ContrastiveStudy) -> dict[str, "pd.Series[bool]"]:
+def groups(table: pd.DataFrame, settings: ContrastiveStudy) -> dict[str, pd.Series[bool]]:
     """The rows of each group that is left out in turn. No held-out speaker is in one."""
     development = table["split"].isin([TRAIN, VALIDATION])
     found = {f"fold {fold}": table["fold"] == fold for fold in sorted(set(table["fold"]) - {0})}

@@ -3,14 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from speechgrade.core.metrics import Codes
-
-T = TypeVar("T")
 
 
 def epoch(stage: str, rows: pd.DataFrame, size: int, rng: np.random.Generator) -> Codes:
@@ -43,11 +40,11 @@ def _by_turns(rows: pd.DataFrame, rng: np.random.Generator) -> Iterator[int]:
     return map(next, _reshuffled(speakers, rng))
 
 
-def _reshuffled(items: Sequence[T], rng: np.random.Generator) -> Iterator[T]:
+def _reshuffled[T](items: Sequence[T], rng: np.random.Generator) -> Iterator[T]:
     """All the items, again and again. None comes twice in a row, unless it is the only one."""
     last = -1
     while True:
-        order = rng.permutation(len(items))
+        order = rng.permutation(len(items)).tolist()
         order = order[::-1] if order[0] == last else order
         last = order[-1]
         yield from (items[index] for index in order)

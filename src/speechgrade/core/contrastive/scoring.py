@@ -52,7 +52,7 @@ class Scored:
             }
         return found
 
-    def lead_over(self, other: "Scored") -> Record:
+    def lead_over(self, other: Scored) -> Record:
         """In macro-F1, on the same speakers."""
         gaps = {unit: self._resampled(unit) - other._resampled(unit) for unit in UNITS}
         return {unit: {"difference": float(g[0]), "interval": metrics.percentiles(g[1:])} for unit, g in gaps.items()}

@@ -184,7 +184,7 @@ class Trainer:
             with safe_open(job.folder / STATE, "pt") as file:
                 position = Position(**json.loads(file.metadata()["position"]))
             tensors = {key: value.clone() for key, value in load_file(job.folder / STATE).items()}
-        except (FileNotFoundError, SafetensorError):
+        except FileNotFoundError, SafetensorError:
             if job.start:
                 self.network.restore(load_file(job.start / FILE))
             else:

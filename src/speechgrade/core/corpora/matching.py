@@ -17,7 +17,7 @@ SURPLUS = "a control beyond the largest severity class"
 
 def pool(
     table: pd.DataFrame, aetiology: str | None, unit: Unit, seed: int, healthiest: str = "control"
-) -> "pd.Series[str]":
+) -> pd.Series[str]:
     """Why each row is left out, or nothing. `table` has `patient`, `aetiology`, `language`, `label` and `split`.
 
     In each split, controls must speak a language that its patients speak. In training and validation they are also
@@ -52,7 +52,7 @@ def apportion(total: int, sizes: Mapping[str, int]) -> dict[str, int]:
     return {name: whole + (name in spare) for name, (whole, _) in parts.items()}
 
 
-def _sample(speakers: "pd.Series[str]", quota: int, unit: str, rng: np.random.Generator) -> "pd.Series[bool]":
+def _sample(speakers: pd.Series[str], quota: int, unit: str, rng: np.random.Generator) -> pd.Series[bool]:
     """Recordings are taken from each speaker in turn, so that as many voices as can be are heard."""
     if unit == "speakers":
         return speakers.isin(rng.permutation(sorted(speakers.unique()))[:quota])

@@ -141,7 +141,7 @@ def _shipped(table: pd.DataFrame, how: str | None, name: str) -> pd.DataFrame:
     return table.assign(split=given, exclude=table["exclude"].mask(used & table["speaker"].isin(both), OVERLAPS))
 
 
-def _split(table: pd.DataFrame, registry: Registry, earlier: Mapping[str, str]) -> "pd.Series[str]":
+def _split(table: pd.DataFrame, registry: Registry, earlier: Mapping[str, str]) -> pd.Series[str]:
     """One partition of the speakers for every aetiology, stratified by aetiology, language and label."""
     used = table[table["exclude"] == ""]
     shipped = dict(zip(used["patient"][used["split"] != ""], used["split"][used["split"] != ""], strict=True))

@@ -63,7 +63,7 @@ def harmonise(table: pd.DataFrame, scale: Scale, corpus: str) -> pd.DataFrame:
     return table.assign(aetiology=aetiology, label=label, label_source=source)
 
 
-def _mapped(scores: "pd.Series[str]", scale: Scale, corpus: str) -> "pd.Series[str]":
+def _mapped(scores: pd.Series[str], scale: Scale, corpus: str) -> pd.Series[str]:
     if isinstance(scale, Mapping):
         levels = {_plain(value): level for value, level in scale.items()}
         mapped = map_distinct(scores, lambda score: levels.get(_plain(score)))

@@ -3,12 +3,9 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Hands:
@@ -18,7 +15,7 @@ class Hands:
     def hands(self) -> int:
         return 1
 
-    def share(self, function: Callable[[T], R], parts: Sequence[T]) -> list[R]:
+    def share[T, R](self, function: Callable[[T], R], parts: Sequence[T]) -> list[R]:
         return [function(part) for part in parts]
 
 
@@ -44,7 +41,7 @@ class Crew(ThreadPoolExecutor, Hands):
         # torch keeps a count for each thread, but the last one set is also what new threads start with.
         torch.set_num_threads(original)
 
-    def submit(self, function: Callable[..., R], /, *arguments: Any, **keywords: Any) -> Future[R]:
+    def submit[R](self, function: Callable[..., R], /, *arguments: Any, **keywords: Any) -> Future[R]:
         job = super().submit(function, *arguments, **keywords)
         self._jobs.add(job)
         job.add_done_callback(self._jobs.discard)
@@ -55,7 +52,7 @@ class Crew(ThreadPoolExecutor, Hands):
         """How many workers each job can have at present."""
         return max(1, self.size // max(1, len(self._jobs)))
 
-    def share(self, function: Callable[[T], R], parts: Sequence[T]) -> list[R]:
+    def share[T, R](self, function: Callable[[T], R], parts: Sequence[T]) -> list[R]:
         """Apply a function to each part. The caller starts at the front, and idle workers at the back."""
         if self.hands == 1:
             return super().share(function, parts)

@@ -55,7 +55,7 @@ class Frontend:
         """The frames of every recording, one after another."""
         hop, device = self.geometry.hop, self.hardware.device
         samples = np.array([len(waveform) for waveform in waveforms])
-        frames = np.array([self.geometry.frames(length) for length in samples])
+        frames = np.array([self.geometry.frames(len(waveform)) for waveform in waveforms])
         slots = np.maximum(frames + self.overhang, -(-samples // hop))
         starts = np.cumsum(slots) - slots
         # oneDNN builds a kernel for each new shape, so the last chunk has one of only four lengths.

@@ -17,7 +17,7 @@ class Geometry:
     """Samples that one frame sees."""
 
     @classmethod
-    def of_convolutions(cls, kernels: Sequence[int], strides: Sequence[int]) -> "Geometry":
+    def of_convolutions(cls, kernels: Sequence[int], strides: Sequence[int]) -> Geometry:
         """
         >>> Geometry.of_convolutions([10, 3, 3, 3, 3, 2, 2], [5, 2, 2, 2, 2, 2, 2])
         Geometry(hop=320, field=400)

@@ -29,12 +29,12 @@ class Hardware:
     """Whether the work is laid out for a GPU: masked batches in place of loops, and convolutions as products."""
 
     @property
-    def full(self) -> "Hardware":
+    def full(self) -> Hardware:
         """For steps so small that reduced precision would add its error and save no time."""
         return replace(self, dtype=torch.float32)
 
     @classmethod
-    def choose(cls, device: torch.device, precision: Precision) -> "Hardware":
+    def choose(cls, device: torch.device, precision: Precision) -> Hardware:
         if device.type != "cpu":
             reduced = precision == "fast" and device.type == "cuda"
             return cls(device, torch.float16 if reduced else torch.float32, onednn=False, padded=True)

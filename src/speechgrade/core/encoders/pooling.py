@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,10 +13,9 @@ from speechgrade.core.audio import Seconds
 from speechgrade.core.errors import DataError
 
 Array = NDArray[np.float32]
-Part = TypeVar("Part")
 
 
-class Pooling(Protocol[Part]):
+class Pooling[Part](Protocol):
     def reduce(self, states: Sequence[Tensor]) -> list[Part]:
         """What to keep of each window, given its (layers, frames, hidden) states."""
 

@@ -15,7 +15,6 @@ from speechgrade.core.encoders.crew import Crew
 from speechgrade.core.encoders.geometry import Geometry
 from speechgrade.core.encoders.pooling import Array, Pooling
 from speechgrade.core.errors import EncoderError
-from speechgrade.core.parallel import ordered_map
 
 Network = Callable[[Sequence[Waveform]], list[Tensor]]
 """Gives each waveform's (layers, frames, hidden) states."""
@@ -55,7 +54,7 @@ class Runner:
     def _in_order(self, windows: Iterator[Window], pooling: Pooling[Any]) -> Iterator[tuple[int, Any]]:
         waiting: dict[int, tuple[int, Any]] = {}
         place, ahead = 0, SORTED_PACKS * self.crew.size
-        for done in ordered_map(self.crew, lambda pack: self._compute(pack, pooling), self._packs(windows), ahead):
+        for done in self.crew.map(lambda pack: self._compute(pack, pooling), self._packs(windows), buffersize=ahead):
             waiting |= done
             while place in waiting:
                 yield waiting.pop(place)

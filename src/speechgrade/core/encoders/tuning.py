@@ -41,7 +41,7 @@ class Tuning:
         try:
             with safe_open(path, "np") as file:
                 about = json.loads(file.metadata()["speechgrade"])
-        except (SafetensorError, KeyError, TypeError, ValueError):
+        except SafetensorError, KeyError, TypeError, ValueError:
             raise EncoderError(f"{path} is damaged: it is no trained encoder.") from None
         if (found := about.pop("format")) != FORMAT:
             raise EncoderError(f"{path} has format {found}, and this speechgrade reads {FORMAT}. Upgrade speechgrade.")

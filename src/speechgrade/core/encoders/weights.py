@@ -16,7 +16,7 @@ class Weights:
         self.name, self.tensors = name, tensors
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint) -> "Weights":
+    def load(cls, checkpoint: Checkpoint) -> Weights:
         tensors: dict[str, Tensor] = {}
         for path in filter(None, [*checkpoint.weight_files, checkpoint.trained]):
             try:

@@ -26,16 +26,15 @@ def grow(scores: Floats, y: Codes, seed: int, trees: int, min_samples_leaf: int,
     weights = compute_sample_weight(class_weight, y)
     chances = weights / weights.sum()
     seeds, random, grown = np.random.RandomState(seed).randint(LARGEST, size=trees), np.random.RandomState(), []
+    no_categories = np.full(width, -1, np.intp)
     for own in seeds.tolist():
         random.seed(own)
         drawn = random.choice(rows, rows, p=chances) if class_weight else random.randint(0, rows, rows)
         random.seed(own)
         splitter = BestSplitter(Gini(1, counts), math.isqrt(width), min_samples_leaf, 0.0, random, None)
         builder = DepthFirstTreeBuilder(splitter, 2 * min_samples_leaf, min_samples_leaf, 0.0, LARGEST, 0.0)
-        builder.build(
-            tree := Tree(width, counts, 1), x, targets, np.bincount(drawn, minlength=rows).astype(float), None
-        )
-        grown.append(tree)
+        grown.append(tree := Tree(width, counts, 1, no_categories))
+        builder.build(tree, x, targets, np.bincount(drawn, minlength=rows).astype(float), None)
     return _end_to_end(grown)
 
 

@@ -40,7 +40,7 @@ def ordinal_logits(scores: Floats, coef: Floats, cuts: Floats) -> Floats:
 
 
 def _linear(scores: Floats, coef: Floats, intercept: Floats) -> Floats:
-    return scores @ coef.T + intercept
+    return np.asarray(scores @ coef.T + intercept)
 
 
 def _mlp(scores: Floats, hidden_coef: Floats, hidden_intercept: Floats, coef: Floats, intercept: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -31,10 +31,9 @@ GRIDS: dict[str, dict[str, Sequence[Any]]] = {
     RESNET: {"learning_rate": [0.001, 0.0003], "weight_decay": [0.01], "epochs": [20], "width": [64]},
 }
 
-T = TypeVar("T")
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
-Values = Annotated[
+type Values[T] = Annotated[
     list[T], Field(min_length=1), BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 ]
 

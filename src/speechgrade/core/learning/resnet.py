@@ -66,7 +66,7 @@ class ResNet(nn.Module):
         save_model(self, str(path))
 
     @classmethod
-    def load(cls, path: Path, labels: int, width: int) -> "ResNet":
+    def load(cls, path: Path, labels: int, width: int) -> ResNet:
         load_model(model := cls(labels, width), path)
         return model
 

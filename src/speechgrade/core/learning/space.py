@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from speechgrade.core.learning.classifier import Features
 from speechgrade.core.metrics import Floats
-from speechgrade.core.parallel import cores, ordered_map
+from speechgrade.core.parallel import cores
 
 Mask = NDArray[np.bool_]
 
@@ -63,14 +63,14 @@ def inner_products(features: Features, trains: Mask, pool: Executor, wanted: Mas
             whole[np.ix_(own, own)] = total
         return products
 
-    products = np.asarray(sum(ordered_map(pool, part, range(0, features.shape[1], BLOCK * BLOCKS_A_JOB), cores())))
+    products = np.asarray(sum(pool.map(part, range(0, features.shape[1], BLOCK * BLOCKS_A_JOB), buffersize=cores())))
     # Taking a subset's mean off every row is cheaper here, where a row is short.
     products -= products @ shares[:, :, None]
     products -= shares[:, None] @ products
     return products
 
 
-def _gain(variance: Floats, mean: Floats, count: NDArray[Any]) -> Floats:
+def _gain(variance: Floats, mean: Floats, count: NDArray[Any] | np.int64) -> Floats:
     """A feature that varies by no more than rounding says nothing about the training rows, and gets no weight."""
     varies = variance > (count * mean * EPSILON) ** 2
     return np.asarray(np.divide(1, np.sqrt(variance), out=np.zeros_like(variance), where=varies))

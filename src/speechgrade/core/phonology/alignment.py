@@ -94,7 +94,7 @@ def align_english(waveform: Waveform, transcript: str) -> Alignment | str:
 
 def as_pcm(waveform: Waveform) -> NDArray[np.int16]:
     """At half of full scale."""
-    return np.asarray(waveform * (16_000 / max(np.abs(waveform).max(), 1e-9)), "<i2")
+    return np.asarray(waveform * (16_000 / np.abs(waveform).max(initial=1e-9)), "<i2")
 
 
 def _in_ipa(phones: list[Phone], *, arpabet: bool = False) -> Alignment:

@@ -173,7 +173,7 @@ class _Language:
             )
         return results
 
-    def _tokens(self, rows: "Sequence[int] | pd.Index[int]") -> list[Tokens]:
+    def _tokens(self, rows: Sequence[int] | pd.Index[int]) -> list[Tokens]:
         return [self.store.get(row, english=self.english) for row in rows]
 
 

@@ -47,7 +47,7 @@ class ClassSums:
             np.matmul(own.T, own, out=products[place])
         return cls(members.sum(2, dtype=np.float64), members @ vectors, products)
 
-    def __add__(self, other: "ClassSums") -> "ClassSums":
+    def __add__(self, other: ClassSums) -> ClassSums:
         return ClassSums(self.counts + other.counts, self.sums + other.sums, self.products + other.products)
 
     def directions(self, kind: Directions, without: Sequence[Tokens] = ()) -> Floats:

@@ -44,7 +44,8 @@ class Answers:
             (grade,), _ = served.grader.grade(Manifest(Path("The upload"), table), files.__getitem__, MAX_SECONDS)
         if study:
             cells = {"aetiology": request.aetiology, "predicted": grade["label"], "model_version": served.entry.version}
-            grade["visit"] = uploads.keep(study, request.patient, [*map(Upload, names, tasks, files.values())], cells)
+            kept = [*map(Upload, names, tasks, files.values(), strict=True)]
+            grade["visit"] = uploads.keep(study, request.patient, kept, cells)
         return grade | {"model": describe(served)}
 
     def patient(self, request: Patient) -> Record:

@@ -95,7 +95,7 @@ def _check(study: StudyPaths, settings: ContrastiveStudy, speakers: pd.DataFrame
         raise DataError(f"Two models would be named {twice[0]}. Rename an aetiology or a study.")
 
 
-def _folds(speakers: pd.DataFrame, settings: ContrastiveStudy) -> "pd.Series[int]":
+def _folds(speakers: pd.DataFrame, settings: ContrastiveStudy) -> pd.Series[int]:
     """From 1, dealt out by aetiology and grade to the training speakers who have a clinical label."""
     own = speakers[(speakers["split"] == TRAIN) & (speakers["label"] != "") & ~speakers["pseudo"]]
     own = own.assign(order=[digest([settings.split.seed, name]) for name in own["patient"]])
