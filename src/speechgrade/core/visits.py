@@ -100,7 +100,9 @@ def group_visits(rows: pd.DataFrame, tasks: Sequence[str], unusable: Collection[
     places_of, latest = groups.indices, groups["time"].max()
     for (patient, name), time in zip(latest.index, latest, strict=True):
         places = np.asarray(places_of[patient, name])
-        found, own = set(all_tasks[places[usable[places]]]), numbers[places[kept[places]]].tolist()
+        # Apart, since mypy takes a minute over indexing that is nested deeper.
+        usable_places, kept_places = places[usable[places]], places[kept[places]]
+        found, own = set(all_tasks[usable_places]), numbers[kept_places].tolist()
         by_patient.setdefault(patient, []).append(
             Visit(
                 patient=patient,
