@@ -113,7 +113,9 @@ def main() -> None:
         folder = scratch if kind else find_checkpoint(ENCODER).folder
         model = AutoModel.from_pretrained(folder).to(DEVICE).eval()
         ways = {"transformers loop": transformers_way(model, 1, half=False)}
-        ways["transformers loop, autocast"] = transformers_way(model, 1, half=True)
+        # Emulated bfloat16 would take an hour.
+        if DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported():
+            ways["transformers loop, autocast"] = transformers_way(model, 1, half=True)
         if DEVICE == "cuda":
             ways["padded batches of 16"] = transformers_way(model, 16, half=False)
             ways["padded batches of 16, autocast"] = transformers_way(model, 16, half=True)

@@ -7,6 +7,7 @@ import math
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,8 @@ from speechgrade.core.encoders.spec import Precision
 
 # From this many frames, oneDNN on one head at a time beats torch's fused attention.
 BY_HEAD_FROM = 144
+# With AVX2 alone, a fused activation slows oneDNN's matrix product by a third.
+FUSED = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,9 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self.dtype)
-        if self.onednn:
+        if self.onednn and FUSED:
             return _product(x, self.weight, self.bias, gelu=self.gelu)
-        y = F.linear(x, self.weight, self.bias)
+        y = (_product if self.onednn else F.linear)(x, self.weight, self.bias)
         return F.gelu(y) if self.gelu else y
 
 
@@ -84,16 +87,17 @@ class Conv:
         self.bias, self.stride, self.groups = bias, [1, stride], groups
         # As an image one pixel high: only 2-D convolutions keep channels last.
         self.weight = weight[:, :, None].to(hardware.device, self.dtype, memory_format=torch.channels_last)
-        if self.onednn:
-            self.weight = torch.ops.mkldnn._reorder_convolution_weight(
-                self.weight, [0, 0], self.stride, [1, 1], groups, [1, weight.shape[1] * groups, 1, 256]
-            )
+        # oneDNN's layout depends on the length, and changing it in each call takes a hundred times the convolution.
+        pack = partial(torch.ops.mkldnn._reorder_convolution_weight, self.weight, [0, 0], self.stride, [1, 1], groups)
+        self.packed = lru_cache(maxsize=4)(pack)
 
     def __call__(self, x: Tensor) -> Tensor:
         image = x.to(self.dtype)[:, None].permute(0, 3, 1, 2)
         if self.onednn:
+            # The frontend has four lengths. The grouped convolution has a hundred, and one layout serves them.
+            weight = self.packed((1, x.shape[2], 1, x.shape[1] if self.groups == 1 else 256))
             y: Tensor = torch.ops.mkldnn._convolution_pointwise(
-                image, self.weight, self.bias, [0, 0], self.stride, [1, 1], self.groups, *_activation(self.gelu)
+                image, weight, self.bias, [0, 0], self.stride, [1, 1], self.groups, *_activation(self.gelu)
             )
         else:
             y = F.conv2d(image, self.weight, self.bias, self.stride, groups=self.groups)
