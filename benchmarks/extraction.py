@@ -19,6 +19,7 @@ from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor
 from speechgrade import Encoder
 from speechgrade.core import audio
 from speechgrade.core.encoders.checkpoint import find_checkpoint
+from speechgrade.core.encoders.kernels import Hardware
 
 Way = Callable[[list[np.ndarray]], np.ndarray]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -114,7 +115,7 @@ def main() -> None:
         model = AutoModel.from_pretrained(folder).to(DEVICE).eval()
         ways = {"transformers loop": transformers_way(model, 1, half=False)}
         # Emulated bfloat16 would take an hour.
-        if DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported():
+        if Hardware.choose(torch.device(DEVICE), "fast").dtype != torch.float32:
             ways["transformers loop, autocast"] = transformers_way(model, 1, half=True)
         if DEVICE == "cuda":
             ways["padded batches of 16"] = transformers_way(model, 16, half=False)

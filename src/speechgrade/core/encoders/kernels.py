@@ -87,9 +87,10 @@ class Conv:
         self.bias, self.stride, self.groups = bias, [1, stride], groups
         # As an image one pixel high: only 2-D convolutions keep channels last.
         self.weight = weight[:, :, None].to(hardware.device, self.dtype, memory_format=torch.channels_last)
-        # oneDNN's layout depends on the length, and changing it in each call takes a hundred times the convolution.
-        pack = partial(torch.ops.mkldnn._reorder_convolution_weight, self.weight, [0, 0], self.stride, [1, 1], groups)
-        self.packed = lru_cache(maxsize=4)(pack)
+        if self.onednn:
+            # Its layout depends on the length, and changing it in each call takes a hundred times the convolution.
+            pack = torch.ops.mkldnn._reorder_convolution_weight
+            self.packed = lru_cache(maxsize=4)(partial(pack, self.weight, [0, 0], self.stride, [1, 1], groups))
 
     def __call__(self, x: Tensor) -> Tensor:
         image = x.to(self.dtype)[:, None].permute(0, 3, 1, 2)
